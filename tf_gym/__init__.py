@@ -1,0 +1,1 @@
+"""Thunderfield: energy-aware control of GPU clusters, as a Gymnasium environment."""

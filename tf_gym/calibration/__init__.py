@@ -1,0 +1,1 @@
+"""Fits of the simulator's own formulas to measurements."""

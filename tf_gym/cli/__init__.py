@@ -1,0 +1,1 @@
+"""The tf-gym command: one thin file a subcommand."""

@@ -1,0 +1,112 @@
+"""Options and output that the commands share."""
+
+import json
+import math
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.progress import Progress, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from tf_gym.scenario.loading import load_scenario, parse_assignments
+from tf_gym.scenario.scenario import Scenario
+from tf_gym.support.errors import InputError
+
+ScenarioOption = Annotated[str, typer.Option("--scenario", help="A preset's name or a TOML file.")]
+TraceOption = Annotated[
+    Path | None, typer.Option("--trace", help="A job trace to use instead of generated jobs.")
+]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Override a setting. Repeatable."),
+]
+SeedOption = Annotated[int, typer.Option("--seed", min=0, max=2**31 - 1, help="The random seed.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document, nothing else.")]
+IntoOption = Annotated[
+    Path | None, typer.Option("--into", help="Add the result to this scenario file.")
+]
+WorkersOption = Annotated[
+    int, typer.Option("--workers", min=1, max=1024, help="Processes on this machine.")
+]
+RayOption = Annotated[
+    str | None, typer.Option("--ray", metavar="ADDRESS", help="Run on this Ray cluster.")
+]
+
+
+def scenario_from(name: str, trace: Path | None, assignments: list[str] | None) -> Scenario:
+    """The scenario that `--scenario`, `--trace` and `--set` describe."""
+    return load_scenario(name, parse_assignments(assignments or []), trace)
+
+
+def split_names(text: str, option: str) -> list[str]:
+    """The distinct names in a comma-separated option."""
+    names = list(dict.fromkeys(name.strip() for name in text.split(",") if name.strip()))
+    if not names:
+        raise InputError(f"{option} is empty. Give names separated by commas.")
+    return names
+
+
+def plain(value: object) -> Text:
+    """Text that the terminal shows as it is: no markup, and control characters spelt out."""
+    return Text("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(value)))
+
+
+def say(message: str, *, err: bool = False) -> None:
+    """Prints a line of plain text."""
+    Console(stderr=err, soft_wrap=True).print(plain(message))
+
+
+def print_json(document: Mapping[str, Any]) -> None:
+    """Prints strict JSON, with null for what is not a finite number."""
+    print(json.dumps(_strict(document), indent=2, allow_nan=False))
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Prints a table whose cells are never cut or read as markup."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for title in header:
+        table.add_column(plain(title), no_wrap=True)
+    for row in rows:
+        table.add_row(*map(plain, row))
+    Console(width=1000).print(table)
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Callable[[float], None]]:
+    """Shows progress on standard error. Yields a function that takes the share done."""
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), TimeElapsedColumn())
+    tenths = 0
+    with Progress(
+        *columns, console=console, transient=True, disable=not sys.stderr.isatty()
+    ) as bar:
+        task = bar.add_task(label, total=1.0)
+
+        def report(share: float) -> None:
+            nonlocal tenths
+            bar.update(task, completed=share)
+            # A log file cannot redraw a bar, so it gets a line for each tenth.
+            if bar.disable and int(share * 10) > tenths:
+                tenths = int(share * 10)
+                say(f"{label}: {share:.0%}", err=True)
+
+        yield report
+
+
+def _strict(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _strict(item) for key, item in value.items()}
+    if hasattr(value, "tolist"):
+        return _strict(value.tolist())
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return str(value) if isinstance(value, Path) else value

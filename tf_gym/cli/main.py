@@ -1,0 +1,55 @@
+"""The `tf-gym` entry point."""
+
+import sys
+import warnings
+from typing import Annotated, Any
+
+import typer
+
+from tf_gym.cli.common import say
+from tf_gym.support.errors import InputError
+from tf_gym.support.version import __version__
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        say(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Thunderfield: energy-aware control of GPU clusters."""
+
+
+def _show_warning(message: Warning | str, *_where: Any, **_options: Any) -> None:
+    say(f"Warning: {message}", err=True)
+
+
+def main(args: list[str] | None = None) -> None:
+    """Runs a command. Bad input exits 2, a failing disk 1 and Ctrl-C 130."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            app(args, prog_name="tf-gym")
+    except InputError as error:
+        say(f"Error: {error}", err=True)
+        sys.exit(2)
+    except OSError as error:
+        say(f"Error: {error}. Finished work is kept; check the disk and run again.", err=True)
+        sys.exit(1)
+    except SystemExit as stop:
+        if stop.code == 130:
+            say("Interrupted. Finished work is kept.", err=True)
+        raise

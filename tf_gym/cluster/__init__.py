@@ -1,0 +1,1 @@
+"""The fabric as a graph, lowered once to arrays."""

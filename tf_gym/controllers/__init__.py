@@ -1,0 +1,1 @@
+"""Everything that maps an observation to an action."""

@@ -1,0 +1,1 @@
+"""Observation, action and reward, and the fronts that serve them."""

@@ -1,0 +1,1 @@
+"""Comparison, replay, statistics, TensorBoard and plots."""

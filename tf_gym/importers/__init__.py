@@ -1,0 +1,1 @@
+"""Operators' files to traces and scenario settings."""

@@ -1,0 +1,48 @@
+"""What all settings share: frozen, finite, strict about keys, and clear when refused."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from tf_gym.support.errors import InputError, unknown
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Settings(BaseModel):
+    """A frozen section of settings that refuses unknown keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, values: Any) -> Any:
+        if isinstance(values, Mapping):
+            for key, value in values.items():
+                if key not in cls.model_fields:
+                    raise unknown("key", key, cls.model_fields)
+                # Pydantic would read `true` as 1.
+                if isinstance(value, bool) and cls.model_fields[key].annotation in (int, float):
+                    raise ValueError(f"{key} must be a number, not {str(value).lower()}.")
+        return values
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], origin: str) -> Self:
+        """Validates `values`, naming `origin` and each faulty key in the error."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            faults = " ".join(_describe(fault) for fault in error.errors()[:5])
+            raise InputError(f"Invalid {origin}. {faults}") from None
+
+
+def _describe(fault: Mapping[str, Any]) -> str:
+    where = ".".join(str(part) for part in fault["loc"])
+    if fault["type"] == "value_error":
+        text = str(fault["ctx"]["error"])
+    elif fault["type"] == "missing":
+        text = "this key is required."
+    else:
+        text = f"{fault['msg']}, not {fault['input']!r:.60}."
+    return f"{where}: {text}" if where else text

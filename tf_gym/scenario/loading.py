@@ -1,0 +1,119 @@
+"""From a preset's name, a TOML file or a dict of overrides to a `Scenario`."""
+
+import os
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from tf_gym.scenario.scenario import FORMAT_VERSION, Scenario
+from tf_gym.support.errors import InputError, unknown
+from tf_gym.support.files import read_text
+
+ScenarioLike = str | os.PathLike[str] | Mapping[str, Any] | Scenario
+
+MAX_TOML_BYTES = 4 * 2**20
+MAX_NESTING = 8
+_PRESETS = Path(__file__).parent / "presets"
+
+
+def preset_names() -> list[str]:
+    """The names of the shipped presets."""
+    return sorted(path.stem for path in _PRESETS.glob("*.toml"))
+
+
+def load_scenario(
+    scenario: ScenarioLike = "default",
+    overrides: Mapping[str, Any] | None = None,
+    trace: str | os.PathLike[str] | None = None,
+) -> Scenario:
+    """Loads and validates a scenario.
+
+    Args:
+        scenario: A preset's name, a TOML path, a nested dict of overrides on `default`, or a
+            `Scenario`.
+        overrides: A nested dict laid over it.
+        trace: A job trace that replaces its workload.
+
+    Raises:
+        ValueError: A name or key is unknown, or a value is impossible.
+    """
+    if isinstance(scenario, Scenario) and not overrides and trace is None:
+        return scenario
+    values = merge(_values(scenario), overrides or {})
+    if trace is not None:
+        values = merge(values, {"workload": {"trace": os.fspath(trace)}})
+    version = values.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(
+            f"The scenario has format version {version}, but this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade tf_gym."
+        )
+    named = isinstance(scenario, str | os.PathLike)
+    return Scenario.parse(
+        merge(Scenario().model_dump(include={"disturbances"}), values),
+        f"scenario {scenario}" if named else "scenario",
+    )
+
+
+def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Reads a TOML file of settings."""
+    try:
+        values = tomllib.loads(read_text(Path(path), MAX_TOML_BYTES))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Quote text, and write decimals with a point."
+        ) from None
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply. Check that it is the right file.") from None
+    return merge({}, values)
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """Turns texts like `cluster.pods=4` into a nested dict. Values are TOML, or else bare text."""
+    values: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals or not key.strip():
+            raise InputError(f"Cannot read the setting {assignment!r}. Write section.key=value.")
+        try:
+            value = tomllib.loads(f"value = {text}")["value"]
+        except (tomllib.TOMLDecodeError, RecursionError):
+            value = text.strip()
+        for part in reversed(key.strip().split(".")):
+            value = {part: value}
+        values = merge(values, value)
+    return values
+
+
+def merge(base: Mapping[str, Any], overrides: Mapping[str, Any], depth: int = 0) -> dict[str, Any]:
+    """Lays one nested dict over another."""
+    if depth > MAX_NESTING:
+        raise InputError(f"Settings are nested over {MAX_NESTING} deep. Write section.key = value.")
+    merged = dict(base)
+    for key, value in overrides.items():
+        if isinstance(value, Mapping):
+            below = merged.get(key)
+            value = merge(below if isinstance(below, Mapping) else {}, value, depth + 1)
+        merged[key] = value
+    return merged
+
+
+def _values(scenario: ScenarioLike) -> Mapping[str, Any]:
+    if isinstance(scenario, Scenario):
+        return scenario.model_dump(exclude_defaults=True)
+    if isinstance(scenario, Mapping):
+        return scenario
+    if not isinstance(scenario, str | os.PathLike):
+        raise InputError(
+            f"A scenario is a preset's name, a TOML path, a dict or a Scenario, not {scenario!r}."
+        )
+    path = _PRESETS / f"{scenario}.toml" if scenario in preset_names() else Path(scenario)
+    if not path.suffix and not path.is_file():
+        raise unknown("scenario", os.fspath(scenario), preset_names())
+    values = read_toml(path)
+    workload = values.get("workload")
+    if isinstance(workload, dict) and isinstance(workload.get("trace"), str):
+        # Relative to the file, so that a site's folder can be moved or used from anywhere.
+        workload["trace"] = str(path.parent / Path(workload["trace"]).expanduser())
+    return values

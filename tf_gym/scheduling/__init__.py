@@ -1,0 +1,1 @@
+"""When a job runs (queues) and where (placements)."""

@@ -1,0 +1,1 @@
+"""Compiled physics: power, collectives, link sharing and the event loop."""

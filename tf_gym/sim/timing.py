@@ -1,0 +1,51 @@
+"""Closed forms for a job that has its links to itself. The event loop is built from these."""
+
+import math
+
+from tf_gym.support.jit import inline
+
+# Assumed: the backward pass does twice the forward pass's arithmetic.
+BACKWARD_SHARE = 2 / 3
+
+
+@inline
+def bucket_count(gradient_bytes: float, bucket_bytes: float) -> int:
+    """How many equal buckets carry the gradient."""
+    return max(1, math.ceil(gradient_bytes / bucket_bytes))
+
+
+@inline
+def ring_s(members: float, size_bytes: float, bytes_per_s: float, hop_s: float) -> float:
+    """The time of a reduce-scatter and an all-gather round a ring."""
+    return 2.0 * (members - 1) * (size_bytes / members / bytes_per_s + hop_s)
+
+
+@inline
+def nic_share(gpus: int, node_gpus: int, nics: int) -> float:
+    """The share of a node's network bandwidth that a job with `gpus` of its GPUs can reach."""
+    return math.ceil(gpus * nics / node_gpus) / nics
+
+
+@inline
+def pipeline_s(buckets: int, slowest_s: float, total_s: float) -> tuple[float, float]:
+    """The burst and the fill time of buckets passing through stages.
+
+    Args:
+        buckets: How many pass.
+        slowest_s: The time between buckets, which the busiest stage or link sets.
+        total_s: One bucket's time through all stages.
+    """
+    return buckets * slowest_s, max(0.0, total_s - slowest_s)
+
+
+@inline
+def overlap_share(buckets: int) -> float:
+    """The share of compute that is still to do when the first bucket is ready."""
+    return BACKWARD_SHARE * (1.0 - 1.0 / buckets)
+
+
+@inline
+def iteration_s(compute_s: float, burst_s: float, fill_s: float, buckets: int) -> float:
+    """An iteration's length: the burst starts with the first bucket and waits for the last."""
+    lead_s = compute_s * (1.0 - overlap_share(buckets))
+    return max(lead_s + burst_s, compute_s + burst_s / buckets) + fill_s

@@ -1,0 +1,1 @@
+"""Errors, atomic files and compilation: what every other package needs."""

@@ -1,0 +1,93 @@
+"""Reading with a size limit, and writing so that a file is whole or untouched."""
+
+import codecs
+import csv
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from tf_gym.support.errors import InputError
+
+
+def read_bytes(path: str | Path, max_bytes: int) -> bytes:
+    """Reads a whole file, refusing one over `max_bytes` without reading the rest."""
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(max_bytes + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if len(data) > max_bytes:
+        raise InputError(
+            f"{path} is over the limit of {max_bytes:,} bytes. Check that it is the right file."
+        )
+    return data
+
+
+def read_text(path: str | Path, max_bytes: int) -> str:
+    """Reads text as editors save it: UTF-8 or UTF-16, with or without a mark, or Windows-1252."""
+    data = read_bytes(path, max_bytes)
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+@contextmanager
+def atomic_path(path: str | Path) -> Iterator[Path]:
+    """Yields a scratch path that replaces `path` only if the block succeeds."""
+    target = Path(path).resolve()
+    # The suffix is kept because some writers choose their format by it.
+    scratch = target.with_name(f".{target.stem}.{secrets.token_hex(4)}{target.suffix}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield scratch
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, scratch)
+        scratch.replace(target)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror or error}. Any earlier copy is untouched; "
+            "free some space or choose another place."
+        ) from error
+    finally:
+        if scratch.exists():
+            scratch.unlink()
+
+
+def write_bytes(path: str | Path, data: bytes) -> None:
+    """Writes a file atomically."""
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(data)
+
+
+def write_text(path: str | Path, text: str) -> None:
+    """Writes UTF-8 text atomically."""
+    write_bytes(path, text.encode())
+
+
+def write_csv(path: str | Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Writes a CSV atomically. Text that a spreadsheet would run gets a leading apostrophe."""
+    with atomic_path(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(header)
+        writer.writerows([_as_text(cell) for cell in row] for row in rows)
+
+
+def refuse_overwrite(path: str | Path, remedy: str = "Choose another path or remove it.") -> None:
+    """Raises if `path` is a file, or a folder with something in it."""
+    target = Path(path)
+    if target.is_file() or (target.is_dir() and any(target.iterdir())):
+        raise InputError(f"{path} already exists. {remedy}")
+
+
+def _as_text(cell: object) -> object:
+    if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")):
+        return f"'{cell}"
+    return cell

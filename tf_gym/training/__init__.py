@@ -1,0 +1,1 @@
+"""DL-AMCC's data and loss, and PPO's set-up."""
