@@ -49,3 +49,31 @@ def iteration_s(compute_s: float, burst_s: float, fill_s: float, buckets: int) -
     """An iteration's length: the burst starts with the first bucket and waits for the last."""
     lead_s = compute_s * (1.0 - overlap_share(buckets))
     return max(lead_s + burst_s, compute_s + burst_s / buckets) + fill_s
+
+
+@inline
+def flat_allreduce_s(
+    bucket_bytes: float,
+    buckets: int,
+    nodes: int,
+    gpus_per_node: int,
+    nic_bytes_per_s: float,
+    nvlink_bytes_per_s: float,
+    hop_s: float,
+    nvlink_hop_s: float,
+) -> tuple[float, float]:
+    """The burst and the fill time of an NVLink stage followed by one ring over the nodes.
+
+    Args:
+        bucket_bytes: The size of one bucket.
+        buckets: How many are reduced.
+        nodes: How many nodes the job spans.
+        gpus_per_node: The most GPUs that it has on a node.
+        nic_bytes_per_s: The bandwidth that it can reach at its worst node: see `nic_share`.
+        nvlink_bytes_per_s: The bus bandwidth inside a node.
+        hop_s: The latency of a hop between nodes.
+        nvlink_hop_s: The latency of a hop inside a node.
+    """
+    inside_s = ring_s(gpus_per_node, bucket_bytes, nvlink_bytes_per_s, nvlink_hop_s)
+    between_s = ring_s(nodes, bucket_bytes, nic_bytes_per_s, hop_s)
+    return pipeline_s(buckets, max(inside_s, between_s), inside_s + between_s)
