@@ -1,6 +1,14 @@
-"""The GPU catalogue."""
+"""The GPU catalogue. docs/catalogues.md marks each figure as measured or assumed."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import get_args
+
+from tf_gym.scenario.curves import Curve
+from tf_gym.scenario.models import Family
+
+FAMILIES: tuple[Family, ...] = get_args(Family)
+Curves = Mapping[Family, Curve]
 
 
 @dataclass(frozen=True)
@@ -13,7 +21,9 @@ class Gpu:
         idle_w: Power with no job.
         wait_w: Power while a job only waits or communicates.
         host_w: The rest of the server's power, for each GPU.
-        nvlink_gbps: All-reduce bus bandwidth inside a node.
+        nvlink_gbps: All-reduce bus bandwidth inside a node, over PCIe if there is no NVLink.
+        speed: Its speed over an A100 SXM's, by model family.
+        curves: The response to a power limit, by model family.
     """
 
     default_w: float
@@ -22,9 +32,89 @@ class Gpu:
     wait_w: float
     host_w: float
     nvlink_gbps: float
+    speed: Mapping[Family, float]
+    curves: Curves
 
+
+def _fitted(top_w: float, **rows: tuple[float, ...]) -> Curves:
+    """Curves from rows of demand_w, crest, give, slope, corner and steep."""
+    names = ("demand_w", "crest", "give", "slope", "corner", "steep")
+    return {
+        family: Curve(top_w=top_w, **dict(zip(names, rows[family], strict=True)))
+        for family in FAMILIES
+        if family in rows
+    }
+
+
+def _completed(measured: Curves, donor: Curves) -> Curves:
+    """Fills in the families never swept: they differ from `language` as they do on `donor`."""
+    curves = dict(measured)
+    for family in donor.keys() - measured.keys():
+        here, there = measured["language"].model_dump(), donor["language"].model_dump()
+        scaled = {
+            name: getattr(donor[family], name) * here[name] / there[name]
+            for name in ("demand_w", "top_w", "slope", "corner", "steep")
+        }
+        curves[family] = donor[family].model_copy(update=scaled)
+    return curves
+
+
+def _stretched(curves: Curves, top_w: float) -> Curves:
+    """Another GPU's curves, with every power scaled to this one's default limit."""
+    return {
+        family: curve.model_copy(
+            update={"top_w": top_w, "demand_w": curve.demand_w * top_w / curve.top_w}
+        )
+        for family, curve in curves.items()
+    }
+
+
+def _speeds(*speeds: float, of: Mapping[Family, float] | None = None) -> dict[Family, float]:
+    """Speeds over an A100 SXM's, from each family's speed over the GPU whose speeds are `of`."""
+    return {f: speed * (of[f] if of else 1) for f, speed in zip(FAMILIES, speeds, strict=True)}
+
+
+# benchmarks/validation/catalogue.py derives the measured figures, and a test holds them to it.
+_P100 = _fitted(
+    250,
+    vision=(163.6, 1.306, 0.635, 0.136, 0.614, 0.882),
+    language=(176.0, 1.174, 0.782, 0.211, 0.554, 0.926),
+    speech=(134.5, 1.765, 0.337, 0.117, 0.528, 0.184),
+)
+_V100 = _fitted(
+    250,
+    vision=(219.4, 1.115, 0.839, 0.241, 0.526, 0.749),
+    language=(227.1, 1.069, 0.894, 0.315, 0.359, 0.691),
+    speech=(161.8, 1.545, 0.430, 0.171, 0.712, 0.232),
+)
+_A40 = _fitted(
+    300,
+    vision=(233.6, 1.250, 0.669, 0.110, 0.414, 1.438),
+    language=(267.4, 1.111, 0.850, 0.234, 0.515, 1.984),
+    speech=(167.4, 1.455, 0.470, 0.373, 0.411, 1.534),
+)
+_A100_PCIE = _completed(
+    _fitted(
+        300,
+        vision=(274.4, 1.250, 0.933, 0.257, 0.094, 1.221),
+        language=(275.9, 1.250, 0.928, 0.358, 0.199, 1.246),
+    ),
+    donor=_V100,
+)
+_A100 = _completed(_fitted(400, language=(400.0, 1.250, 0.800, 0.360, 0.339, 0.706)), donor=_V100)
+_K80 = _stretched(_P100, 149)
+_H100 = _stretched(_A100, 700)
+_V100_SPEED = _speeds(0.683, 0.4, 0.683)
+_K80_SPEED = _speeds(0.139, 0.180, 0.214, of=_V100_SPEED)
+_P100_SPEED = _speeds(0.635, 0.564, 0.749, of=_V100_SPEED)
+_A40_SPEED = _speeds(0.943, 1.884, 1.139, of=_V100_SPEED)
 
 GPUS = {
-    "a100": Gpu(400.0, 100.0, 60.0, 90.0, 240.0, 1860.0),
-    "v100": Gpu(250.0, 100.0, 36.0, 60.0, 150.0, 1000.0),
+    "k80": Gpu(149.0, 100.0, 26.0, 36.0, 83.0, 96.0, _K80_SPEED, _K80),
+    "p100": Gpu(250.0, 125.0, 33.0, 60.0, 139.0, 96.0, _P100_SPEED, _P100),
+    "v100": Gpu(250.0, 100.0, 35.0, 60.0, 139.0, 96.0, _V100_SPEED, _V100),
+    "a40": Gpu(300.0, 100.0, 31.0, 72.0, 167.0, 192.0, _A40_SPEED, _A40),
+    "a100-pcie": Gpu(300.0, 150.0, 54.0, 80.0, 167.0, 192.0, _speeds(0.9, 0.9, 0.9), _A100_PCIE),
+    "a100": Gpu(400.0, 100.0, 65.0, 95.0, 222.0, 1870.0, _speeds(1, 1, 1), _A100),
+    "h100": Gpu(700.0, 200.0, 72.0, 122.0, 389.0, 3850.0, _speeds(2.3, 2.3, 2.3), _H100),
 }

@@ -1,0 +1,1 @@
+"""The simulator against public measurements. `python -m benchmarks.validation` runs it all."""

@@ -1,0 +1,81 @@
+"""Derives the catalogues' measured constants from the measurements."""
+
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.validation import measurements
+from tf_gym.calibration.power import fit_power
+from tf_gym.importers.sweeps import Sweep
+from tf_gym.scenario.curves import Curve
+
+# What stands for each family in Zeus's and Gavel's measurements.
+ZEUS_DATASETS = {"vision": "imagenet", "language": "squad", "speech": "librispeech"}
+GAVEL_JOBS = {
+    "vision": "ResNet-50 (batch size 128)",
+    "language": "Transformer (batch size 128)",
+    "speech": "LM (batch size 80)",
+}
+# The catalogue's jobs keep a GPU busy, so small batches do not describe them.
+LARGEST_BATCHES = 3
+GPUS_PER_SERVER = 8
+
+
+def family_sweeps(data: Path) -> dict[tuple[str, str], Sweep]:
+    """The pooled sweep behind each measured curve, by GPU and family."""
+    sweeps = measurements.all_sweeps(data)
+    pcie = dict(sweeps["a100-pcie"])
+    groups = {
+        ("a100", "language"): list(sweeps["a100"].values()),
+        ("a100-pcie", "vision"): [pcie.pop("wide-resnet101_8")],
+        ("a100-pcie", "language"): list(pcie.values()),
+    }
+    for gpu in measurements.ZEUS_GPUS:
+        for family, dataset in ZEUS_DATASETS.items():
+            keys = sorted(key for key in sweeps[gpu] if key[0] == dataset)
+            groups[gpu, family] = [sweeps[gpu][key] for key in keys[-LARGEST_BATCHES:]]
+    return {key: _pool(group) for key, group in groups.items()}
+
+
+def curves(data: Path) -> dict[tuple[str, str], Curve]:
+    """The curves that were measured, by GPU and family."""
+    return {key: fit_power(sweep).curve for key, sweep in family_sweeps(data).items()}
+
+
+def speeds_over_v100(data: Path) -> dict[tuple[str, str], float]:
+    """Each older GPU's speed over a V100's, by GPU and family."""
+    speeds = {}
+    v100, a40 = (measurements.zeus_sweeps(data, gpu) for gpu in ("v100", "a40"))
+    for family, job in GAVEL_JOBS.items():
+        rates = {gpu: measurements.gavel_rate(data, gpu, job) for gpu in ("k80", "p100", "v100")}
+        speeds |= {(gpu, family): rates[gpu] / rates["v100"] for gpu in ("k80", "p100")}
+        shared = [key for key in v100.keys() & a40.keys() if key[0] == ZEUS_DATASETS[family]]
+        ratios = [v100[key].time[-1] / a40[key].time[-1] for key in shared]
+        speeds["a40", family] = float(np.median(ratios))
+    return speeds
+
+
+def v100_vision_speed(data: Path) -> float:
+    """A V100's speed over an A100's, on the one job that both Gavel and ElasticFlow timed."""
+    a100_s = measurements.elasticflow_step_s(data, "resnet50").loc[128, 1]
+    return float(a100_s * measurements.gavel_rate(data, "v100", GAVEL_JOBS["vision"]))
+
+
+def a100_watts(data: Path) -> dict[str, float]:
+    """Idle, wait and host power, read off Acme's distributions."""
+    gpus, servers = measurements.acme_watts(data)
+    # The distribution has two plateaus under its peak: idle GPUs, and GPUs held but not computing.
+    return {
+        "idle_w": float(np.median(gpus[gpus < 80])),
+        "wait_w": float(np.median(gpus[(gpus >= 80) & (gpus < 120)])),
+        "host_w": float(np.percentile(servers, 95) / GPUS_PER_SERVER - np.percentile(gpus, 95)),
+    }
+
+
+def _pool(sweeps: list[Sweep]) -> Sweep:
+    """One sweep of all the points, each time relative to its own sweep's at the highest limit."""
+    return Sweep(
+        np.concatenate([sweep.limit_w for sweep in sweeps]),
+        np.concatenate([sweep.time / sweep.time[-1] for sweep in sweeps]),
+        np.concatenate([sweep.power_w for sweep in sweeps]),
+    )
