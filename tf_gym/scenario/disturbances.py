@@ -32,3 +32,5 @@ class Disturbances(Settings):
     gpu_spread: float = Field(default=0.02, ge=0, le=0.25)
     compute_jitter: float = Field(default=0.01, ge=0, le=0.25)
     sensor_noise: float = Field(default=0.01, ge=0, le=0.25)
+    # The mean length of an active and an idle phase together, for jobs that have them.
+    phase_cycle_s: float = Field(default=120.0, ge=1)

@@ -23,7 +23,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^from (tf_gym[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 # Without Numba's runtime there is no reference counting, and code that allocates does not compile.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
 def kernel(function: F) -> F:
@@ -45,6 +45,11 @@ def inner(function: F) -> F:
 def inline(function: F) -> F:
     """As `inner`, for a small, hot function whose arguments cost more to pass than it to run."""
     return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+def pasted(function: F) -> F:
+    """As `inner`, for a function that returns views of records, which a call would copy."""
+    return cast(F, register_jitable(inline="always", **_OPTIONS)(function))
 
 
 @functools.cache

@@ -1,0 +1,97 @@
+"""From a scenario to an empty cluster's buffer."""
+
+import functools
+
+import numpy as np
+
+from tf_gym.cluster.fabric import BYTES_PER_GBIT, Fabric, build_fabric
+from tf_gym.scenario.gpus import GPUS
+from tf_gym.scenario.models import MODELS
+from tf_gym.scenario.scenario import Scenario
+from tf_gym.sim.power import profile
+from tf_gym.sim.state import World, allocate, open_world
+
+
+@functools.lru_cache(maxsize=8)
+def empty_world(scenario: Scenario, jobs_per_gpu: int = 1) -> np.ndarray:
+    """A read-only buffer to copy, with room for `jobs_per_gpu` jobs on every GPU."""
+    fabric = build_fabric(scenario.cluster)
+    links = len(fabric.cable_bytes_per_s)
+    profiles = len(MODELS) * len(fabric.gpu_types)
+    buffer = allocate(fabric.nodes, links, fabric.gpus * jobs_per_gpu, profiles)
+    w = open_world(buffer)
+    _set_nodes(w, scenario, fabric)
+    _set_links(w, scenario, fabric)
+    _set_head(w, scenario, fabric)
+    scale = scenario.workload.communication_scale
+    w.profile[:] = [
+        (model.gradient_bytes * scale, *profile(scenario, name, gpu))
+        for name, model in MODELS.items()
+        for gpu in fabric.gpu_types
+    ]
+    buffer.flags.writeable = False
+    return buffer
+
+
+def _set_nodes(w: World, scenario: Scenario, fabric: Fabric) -> None:
+    w.node["gpus"], w.node["gpu_type"] = fabric.node_gpus, fabric.node_gpu_type
+    w.node["rack"], w.node["pod"] = fabric.node_rack, fabric.node_pod
+    w.head["fixed_w"] = fabric.switches * scenario.power.switch_w
+    for index, name in enumerate(fabric.gpu_types):
+        gpu, here = GPUS[name], fabric.node_gpu_type == index
+        nvlink_gbps = scenario.cluster.nvlink_gbps or gpu.nvlink_gbps
+        w.node["nvlink_bytes_per_s"][here] = nvlink_gbps * BYTES_PER_GBIT
+        w.node["default_w"][here] = gpu.default_w
+        w.node["floor_w"][here] = max(gpu.default_w / 2, gpu.min_w)
+        w.node["idle_w"][here], w.node["wait_w"][here] = gpu.idle_w, gpu.wait_w
+        host_w = scenario.power.host_w_per_gpu
+        w.head["fixed_w"] += (gpu.host_w if host_w is None else host_w) * fabric.node_gpus[
+            here
+        ].sum()
+
+
+def _set_links(w: World, scenario: Scenario, fabric: Fabric) -> None:
+    w.link["bytes_per_s"] = fabric.cable_bytes_per_s
+    for links, spells in (
+        (w.link[: fabric.nodes], scenario.disturbances.stragglers),
+        (w.link[fabric.nodes :], scenario.disturbances.traffic),
+    ):
+        links["spell_share"], links["spell_mean_s"] = spells.share, spells.mean_s
+        links["spell_low"], links["spell_high"] = spells.low, spells.high
+
+
+def _set_head(w: World, scenario: Scenario, fabric: Fabric) -> None:
+    cluster, control, disturbances = scenario.cluster, scenario.control, scenario.disturbances
+    main_type = fabric.gpu_types.index(cluster.gpu) if cluster.gpu in fabric.gpu_types else 0
+    main_nodes = w.node[fabric.node_gpu_type == main_type]
+    burst_power_ratio = scenario.power.burst_power_ratio
+    values = {
+        "racks": fabric.racks,
+        "gpu_types": len(fabric.gpu_types),
+        "nics": cluster.nics_per_node,
+        "hop_s": cluster.hop_latency_s,
+        "nvlink_hop_s": cluster.nvlink_latency_s,
+        "bucket_bytes": cluster.bucket_mib * 2**20,
+        "ideal_gpu_type": main_type,
+        "ideal_node_gpus": main_nodes["gpus"].max(),
+        "ideal_nic_bytes_per_s": cluster.nic_gbps * BYTES_PER_GBIT,
+        "ideal_nvlink_bytes_per_s": main_nodes["nvlink_bytes_per_s"][0],
+        "burst_power_ratio": -1.0 if burst_power_ratio is None else burst_power_ratio,
+        "shuffle_ranks": scenario.workload.rank_order == "shuffled",
+        "gpu_spread": disturbances.gpu_spread,
+        "compute_jitter": disturbances.compute_jitter,
+        "sensor_noise": disturbances.sensor_noise,
+        "phase_cycle_s": disturbances.phase_cycle_s,
+        "step_s": control.step_s,
+        "power_lever": control.levers != "grouping",
+        "grouping_lever": control.levers != "power",
+        "max_group_nodes": min(control.max_group_nodes, fabric.nodes),
+        "build_s": control.build_s,
+        "stall_s": control.stall_s,
+        "limit_slew": control.limit_slew_per_s * control.step_s,
+        "limit_delay_s": control.limit_delay_s,
+        "balance_batches": control.balance_batches,
+        "visit": 1,
+    }
+    for name, value in values.items():
+        w.head[name] = value

@@ -1,0 +1,107 @@
+"""The hierarchical all-reduce: its flows, their load on each link, and its time when alone."""
+
+from typing import Any
+
+from tf_gym.sim.state import World
+from tf_gym.sim.timing import pipeline_s, ring_s
+from tf_gym.support.jit import inline, inner
+
+
+@inner
+def route(w: World, job: Any) -> None:
+    """Lays out the all-reduce for the groups that the job's slots name."""
+    slots = w.slot[job.first_slot : job.first_slot + job.nodes]
+    uses = w.use[job.first_use : job.first_use + job.uses]
+    for use in uses:
+        use.bytes = use.largest_flow = 0.0
+    groups, largest = _list_members(slots)
+    for group in slots:
+        _send_round_group(slots, uses, group, job.gradient_bytes)
+    for use in uses:
+        use.ring_bytes = use.bytes
+    if groups > 1:
+        share = 2.0 * (groups - 1) / groups
+        following = slots[0]
+        for g in range(len(slots) - 1, -1, -1):
+            if slots[g].group_size:
+                _send_to_next_group(slots, uses, slots[g], following, share * job.gradient_bytes)
+                following = slots[g]
+
+    bucket_bytes = job.gradient_bytes / job.buckets
+    nvlink_s = ring_wire_s = between_wire_s = wire_s = 0.0
+    for slot in slots:
+        bytes_per_s = w.node[slot.node].nvlink_bytes_per_s
+        nvlink_s = max(nvlink_s, ring_s(slot.gpus, bucket_bytes, bytes_per_s, w.head.nvlink_hop_s))
+    for use in uses:
+        s_per_byte = 1.0 / (use.reach_bytes_per_s * job.buckets)
+        wire_s = max(wire_s, use.bytes * s_per_byte)
+        ring_wire_s = max(ring_wire_s, use.ring_bytes * s_per_byte)
+        between_wire_s = max(between_wire_s, (use.bytes - use.ring_bytes) * s_per_byte)
+    inside_s = ring_wire_s + 2 * (largest - 1) * w.head.hop_s
+    between_s = between_wire_s + 2 * (groups - 1) * w.head.hop_s
+    slowest_s = max(max(nvlink_s, wire_s), max(inside_s, between_s))
+    job.burst_s, job.fill_s = pipeline_s(job.buckets, slowest_s, nvlink_s + inside_s + between_s)
+
+
+@inline
+def _list_members(slots: Any) -> tuple[int, int]:
+    """Sorts the slots by group, then rank, into `member`. Returns groups and the largest's size."""
+    for slot in slots:
+        slot.group_size = 0
+    for slot in slots:
+        slots[slot.group].group_size += 1
+    end = groups = largest = 0
+    for slot in slots:
+        end += slot.group_size
+        slot.group_start = end
+        groups += slot.group_size > 0
+        largest = max(largest, slot.group_size)
+    for rank in range(len(slots) - 1, -1, -1):
+        group = slots[slots[slots[rank].by_rank].group]
+        group.group_start -= 1
+        slots[group.group_start].member = slots[rank].by_rank
+    return groups, largest
+
+
+@inline
+def _send_round_group(slots: Any, uses: Any, group: Any, size_bytes: float) -> None:
+    """Reduce-scatter and all-gather: each of m members sends 2(m − 1)/m of the gradient on."""
+    m = group.group_size
+    if m > 1:
+        sender = slots[slots[group.group_start + m - 1].member]
+        for i in range(m):
+            receiver = slots[slots[group.group_start + i].member]
+            _send(uses, sender, receiver, 2.0 * (m - 1) / m * size_bytes)
+            sender = receiver
+
+
+@inline
+def _send_to_next_group(slots: Any, uses: Any, ours: Any, theirs: Any, size_bytes: float) -> None:
+    """Each member sends every piece of its range to that piece's owner in the next group."""
+    m, n = ours.group_size, theirs.group_size
+    # Ranges are walked in whole units of 1/(m n), so that boundaries meet exactly.
+    i = k = at = 0
+    while at < m * n:
+        end = min((i + 1) * n, (k + 1) * m)
+        sender = slots[slots[ours.group_start + i].member]
+        receiver = slots[slots[theirs.group_start + k].member]
+        _send(uses, sender, receiver, size_bytes * (end - at) / (m * n))
+        i += end == (i + 1) * n
+        k += end == (k + 1) * m
+        at = end
+
+
+@inline
+def _send(uses: Any, sender: Any, receiver: Any, size_bytes: float) -> None:
+    _cross(uses[sender.nic_use], uses[receiver.nic_use], size_bytes)
+    if sender.rack_use != receiver.rack_use:
+        _cross(uses[sender.rack_use], uses[receiver.rack_use], size_bytes)
+        if sender.pod_use != receiver.pod_use:
+            _cross(uses[sender.pod_use], uses[receiver.pod_use], size_bytes)
+
+
+@inline
+def _cross(up: Any, down: Any, size_bytes: float) -> None:
+    up.bytes += size_bytes
+    up.largest_flow = max(up.largest_flow, size_bytes)
+    down.largest_flow = max(down.largest_flow, size_bytes)

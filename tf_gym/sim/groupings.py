@@ -1,0 +1,123 @@
+"""From nodes' choices to a job's partition, and the warm pool that makes switching cheap.
+
+A grouping is known by a hash of its partition, so different choices that split a job alike are the
+same grouping.
+"""
+
+from typing import Any
+
+from tf_gym.sim.draws import mix
+from tf_gym.sim.state import POD, RACK, RING, World
+from tf_gym.support.jit import inline, inner
+
+NONE = 0
+# Sums of the same probabilities in another order must still tie.
+_TIE = 1e-12
+
+
+@inline
+def likeliest_fit(ring: float, rack: float, pod: float, rack_fits: bool, pod_fits: bool) -> int:
+    """The likeliest choice with room. Ties go to the first; the launch ring always has room."""
+    choice, best = RING, ring
+    if rack_fits and rack > best + _TIE:
+        choice, best = RACK, rack
+    if pod_fits and pod > best + _TIE:
+        choice = POD
+    return choice
+
+
+@inner
+def partition(slots: Any) -> int:
+    """Names each slot's group from its `wanted_choice`. Returns the grouping's key."""
+    key = 1
+    ring_group = rack_group = pod_group = -1
+    for s in range(len(slots)):
+        slot = slots[s]
+        if s == 0 or slot.rack_use != slots[s - 1].rack_use:
+            rack_group = s
+        if s == 0 or slot.pod_use != slots[s - 1].pod_use:
+            pod_group = -1
+        if slot.wanted_choice == RACK:
+            slot.group = rack_group
+        elif slot.wanted_choice == POD:
+            pod_group = s if pod_group < 0 else pod_group
+            slot.group = pod_group
+        else:
+            ring_group = s if ring_group < 0 else ring_group
+            slot.group = ring_group
+        key = mix(key, slot.group)
+    return key
+
+
+@inner
+def warm_at_launch(w: World, job: Any) -> None:
+    """Warms all-pod, all-rack and the launch ring, and leaves the job on the launch ring."""
+    slots = w.slot[job.first_slot : job.first_slot + job.nodes]
+    bound = w.head.max_group_nodes
+    in_pod = 0
+    for s in range(len(slots)):
+        slot = slots[s]
+        if s == 0 or slot.pod_use != slots[s - 1].pod_use:
+            in_pod = 0
+        if s == 0 or slot.rack_use != slots[s - 1].rack_use:
+            fits = in_pod + slot.rack_nodes <= bound
+            in_pod += slot.rack_nodes * fits
+            slot.wanted_choice = POD if fits else RING
+        else:
+            slot.wanted_choice = slots[s - 1].wanted_choice
+    job.pod_grouping = partition(slots)
+    for slot in slots:
+        slot.wanted_choice = RACK if slot.rack_nodes <= bound else RING
+    job.rack_grouping = partition(slots)
+    for slot in slots:
+        slot.wanted_choice = slot.choice = RING
+    job.ring_grouping = job.grouping = job.wanted = partition(slots)
+    job.recent_grouping = job.older_grouping = job.building = NONE
+
+
+@inline
+def is_warm(job: Any, key: int) -> bool:
+    """Whether the job can switch to a grouping without building it."""
+    return (
+        (key == job.ring_grouping)
+        | (key == job.rack_grouping)
+        | (key == job.pod_grouping)
+        | (key == job.recent_grouping)
+        | (key == job.older_grouping)
+    )
+
+
+@inline
+def ask_for(w: World, job: Any, key: int) -> None:
+    """Records the grouping that a job should use, and starts to build it if it is cold."""
+    finish_build(w, job)
+    job.wanted = key
+    if job.building == NONE and not is_warm(job, key):
+        job.building = key
+        job.built_s = w.head.now_s + w.head.build_s
+
+
+@inline
+def finish_build(w: World, job: Any) -> None:
+    """Moves a grouping whose time is up into the pool, and charges the job its stall."""
+    if job.building != NONE and w.head.now_s >= job.built_s - 1e-9:
+        # The grouping in use is never the one to go.
+        if job.older_grouping != job.grouping:
+            job.older_grouping = job.recent_grouping
+        job.recent_grouping = job.building
+        job.building = NONE
+        job.stall_s += w.head.stall_s
+
+
+@inline
+def take_wanted(job: Any, slots: Any) -> bool:
+    """Between iterations, adopts the wanted grouping if it is warm. Returns whether it is new."""
+    if not is_warm(job, job.wanted):
+        return False
+    for slot in slots:
+        slot.choice = slot.wanted_choice
+    if job.wanted == job.older_grouping:
+        job.older_grouping, job.recent_grouping = job.recent_grouping, job.wanted
+    changed = job.grouping != job.wanted
+    job.grouping = job.wanted
+    return changed

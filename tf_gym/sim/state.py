@@ -1,0 +1,174 @@
+"""All of a simulated cluster's state: tables of records, side by side in one byte buffer.
+
+One buffer makes a cluster cheap to pass to a kernel, to copy and to pickle. Jobs, slots and uses
+are packed at the start of their tables, and a job's slots and uses are consecutive.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tf_gym.sim.power import CURVE
+from tf_gym.support.jit import inner, pasted
+
+# A job's phase. LEAD is compute before the first bucket, TAIL the pipeline's drain and any stall.
+# A LOCAL job sits inside one node and runs at its average rate, without iteration events.
+LEAD, BURST, TAIL, LOCAL, DONE, GONE = range(6)
+# What a node can ask for.
+RING, RACK, POD = range(3)
+
+
+def record(floats: str = "", ints: str = "", keys: str = "") -> np.dtype:
+    """A record type from space-separated names of float64, int32 and int64 fields."""
+    groups = ((floats, "f8"), (keys, "i8"), (ints, "i4"))
+    return np.dtype([(name, kind) for names, kind in groups for name in names.split()], align=True)
+
+
+# Sums since they were last cleared. GPU time is `held` by jobs, and `waited` on communication.
+TOTALS = "energy_j gpu_energy_j work_gpu_s held_gpu_s waited_gpu_s burst_energy_j cross_rack_bytes"
+
+# The settings, the clock and the totals.
+HEAD = record(
+    floats=f"""{TOTALS} now_s settled_s fixed_w idle_w next_stop_s limits_due_s
+        step_s hop_s nvlink_hop_s bucket_bytes build_s stall_s limit_slew limit_delay_s
+        burst_power_ratio gpu_spread compute_jitter sensor_noise phase_cycle_s
+        ideal_nic_bytes_per_s ideal_nvlink_bytes_per_s""",
+    keys="seed visit",
+    ints="""jobs slots uses timers queued finished racks gpu_types nics max_group_nodes
+        power_lever grouping_lever shuffle_ranks balance_batches ideal_node_gpus ideal_gpu_type""",
+)
+
+NODE = record(
+    floats="""limit_w next_limit_w default_w floor_w idle_w wait_w nvlink_bytes_per_s
+        idle_gpus held_gpus""",
+    ints="gpus gpu_type rack pod first_slot lead_slot",
+)
+
+# The cable above each node, then each rack, then each pod. Every node receives as much as it
+# sends, so a cable's two directions always carry the same load and one record serves both.
+# A spell on a node's cable is that node straggling; on an uplink it is other traffic.
+LINK = record(
+    floats="""bytes_per_s capacity demand spare flows
+        spell_share spell_mean_s spell_low spell_high strength flip_s metered_s other_bytes
+        job_bytes""",
+    keys="visit flips",
+    ints="first_use open bound in_spell",
+)
+
+# Progress through a burst is a share of the gradient: `unsent` falls from 1 at `rate` a second.
+JOB = record(
+    floats="""rate want offer unsent sent flowed_s compute_end_s compute_s pace_s due_s
+        burst_s fill_s overlap tail_s stall_s computed_s counted_s settled_s
+        ideal_s ideal_compute_s ideal_burst_s ideal_fill_s credited
+        began_s last_iteration_s last_wait_s best_iteration_s
+        gradient_bytes energy_j work_gpu_s step_energy_j step_work_gpu_s waited_s
+        started_s stop_s goal_gpu_s built_s
+        active_share flip_s drag gpu_share max_limit""",
+    keys="""job_id visit iterations flips grouping wanted building
+        ring_grouping rack_grouping pod_grouping recent_grouping older_grouping""",
+    ints="""phase model gpus buckets first_slot nodes racks first_use uplinks uses
+        bottleneck resting limit_changed""",
+)
+
+# One job's GPUs on one node. `*_use` count from the job's first use, and `group`, `by_rank` and
+# `member` from its first slot; a group is named after its first slot.
+SLOT = record(
+    floats="""pace_s unit_s slowdown default_slowdown limit_w demand_w draw_w wait_w burst_w working evenness
+        batch smoothed_s error integral energy_j busy_s power last_compute""",
+    keys="mask",
+    ints="""job node gpus profile next_on_node nic_use rack_use pod_use rack_nodes pod_nodes
+        choice wanted_choice group by_rank member group_size group_start""",
+)
+
+# One job's traffic on one link, in bytes an iteration. `ring_bytes` is the part inside groups.
+USE = record(
+    floats="bytes largest_flow ring_bytes reach_bytes_per_s carried_bytes",
+    ints="job link next_on_link",
+)
+
+# A binary heap of (due_s, owner); `place` at index i is where owner i stands in it.
+TIMER = record(floats="due_s", ints="owner place")
+
+# The link-sharing solver's scratch list of jobs on full links.
+EDGE = record(floats="bytes flows per_flow", ints="job link")
+
+# One model on one type of GPU.
+PROFILE = np.dtype(
+    [("gradient_bytes", "f8"), ("compute_s", "f8"), ("demand_w", "f8"), ("curve", CURVE)],
+    align=True,
+)
+
+QUEUE = np.dtype("i8")
+
+
+class World(NamedTuple):
+    """Views of one buffer."""
+
+    head: Any
+    node: Any
+    link: Any
+    job: Any
+    slot: Any
+    use: Any
+    timer: Any
+    profile: Any
+    edge: Any
+    queue: Any
+
+
+_TABLES = (HEAD, NODE, LINK, JOB, SLOT, USE, TIMER, PROFILE, EDGE, QUEUE)
+_INDEX_BYTES = 8 * (len(_TABLES) + 1)
+
+
+def allocate(nodes: int, links: int, slots: int, profiles: int) -> np.ndarray:
+    """A zeroed buffer with room for `slots` slots. It begins with its tables' offsets."""
+    counts = (1, nodes, links, slots, slots, 3 * slots, links + 1 + slots, profiles, 3 * slots)
+    return pack(_TABLES, (*counts, slots))
+
+
+def pack(kinds: tuple[np.dtype, ...], counts: tuple[int, ...]) -> np.ndarray:
+    """A zeroed buffer of tables, after an int64 index of where each starts and the last ends."""
+    sizes = [8 * -(-kind.itemsize * count // 8) for kind, count in zip(kinds, counts, strict=True)]
+    offsets = np.cumsum([8 * (len(kinds) + 1), *sizes], dtype=np.int64)
+    buffer = np.zeros(offsets[-1], np.uint8)
+    buffer[: offsets.nbytes] = offsets.view(np.uint8)
+    return buffer
+
+
+@pasted
+def open_world(buffer: np.ndarray) -> World:
+    """Views a buffer as tables."""
+    at = buffer[:_INDEX_BYTES].view(np.int64)
+    return World(
+        buffer[at[0] : at[1]].view(HEAD)[0],
+        buffer[at[1] : at[2]].view(NODE),
+        buffer[at[2] : at[3]].view(LINK),
+        buffer[at[3] : at[4]].view(JOB),
+        buffer[at[4] : at[5]].view(SLOT),
+        buffer[at[5] : at[6]].view(USE),
+        buffer[at[6] : at[7]].view(TIMER),
+        buffer[at[7] : at[8]].view(PROFILE),
+        buffer[at[8] : at[9]].view(EDGE),
+        buffer[at[9] : at[10]].view(QUEUE),
+    )
+
+
+@inner
+def copy_world(source: np.ndarray, target: np.ndarray) -> None:
+    """Copies the records in use between two buffers built from the same scenario."""
+    at = source[:_INDEX_BYTES].view(np.int64)
+    head = source[at[0] : at[1]].view(HEAD)[0]
+    _copy(source, target, at[0], at[3] + head.jobs * _JOB_BYTES)
+    _copy(source, target, at[4], at[4] + head.slots * _SLOT_BYTES)
+    _copy(source, target, at[5], at[5] + head.uses * _USE_BYTES)
+    _copy(source, target, at[6], at[6] + head.timers * _TIMER_BYTES)
+
+
+_JOB_BYTES, _SLOT_BYTES, _USE_BYTES, _TIMER_BYTES = (k.itemsize for k in (JOB, SLOT, USE, TIMER))
+
+
+@inner
+def _copy(source: np.ndarray, target: np.ndarray, start: int, end: int) -> None:
+    old, new = source[start:end], target[start:end]
+    for i in range(len(old)):
+        new[i] = old[i]
