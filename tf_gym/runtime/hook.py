@@ -1,0 +1,155 @@
+"""The DDP hook and its state: the partition in force, and a pool of warm process groups."""
+
+# No `from __future__ import annotations` here: DDP compares the hook's annotations with classes.
+from collections import OrderedDict
+from collections.abc import Iterable
+from datetime import timedelta
+from functools import partial
+
+import torch
+import torch.distributed as dist
+
+from tf_gym.runtime.partition import Partition, parse_partition
+from tf_gym.runtime.pipeline import Pipeline
+from tf_gym.runtime.rings import STAGES
+
+_INVALID = -1
+
+
+class MicroClusterState:
+    """How a job's ranks are grouped for `micro_cluster_hook`.
+
+    Every rank of the default process group builds one, with the same arguments.
+
+    Args:
+        groups: Lists of ranks that hold each rank exactly once. Their order does not matter:
+            rings run in rank order.
+        max_warm: How many partitions keep their process groups. The least recently used goes.
+        timeout: How long a rank waits for another before it raises an error.
+
+    Raises:
+        ValueError: On every rank, if any rank's arguments are invalid or ranks disagree.
+    """
+
+    def __init__(
+        self,
+        groups: Iterable[Iterable[int]],
+        *,
+        max_warm: int = 5,
+        timeout: timedelta = timedelta(minutes=5),
+    ) -> None:
+        if not dist.is_initialized():
+            raise RuntimeError(
+                "Call torch.distributed.init_process_group() before making a MicroClusterState."
+            )
+        self._max_warm = max_warm
+        self._timeout = timeout
+        self._pipeline = Pipeline(len(STAGES))
+        self._warm: OrderedDict[Partition, list[dist.ProcessGroup]] = OrderedDict()
+        # Votes have their own group, so that one can never be matched with a DDP collective.
+        self._votes = dist.new_group(backend="gloo", timeout=timeout)
+        try:
+            self.regroup(groups)
+        except ValueError:
+            dist.destroy_process_group(self._votes)
+            raise
+
+    @property
+    def groups(self) -> list[list[int]]:
+        """The partition in force, sorted."""
+        return [list(group) for group in self._partition]
+
+    def regroup(self, groups: Iterable[Iterable[int]]) -> None:
+        """Uses `groups` from the next backward pass. Every rank calls it between iterations.
+
+        Raises:
+            ValueError: On every rank, if any rank's partition is invalid or ranks disagree. The
+                old partition stays in force, and training can go on.
+            RuntimeError: If some rank has not called it within the timeout.
+        """
+        self._pipeline.drain()
+        partition = self._agree(groups)
+        if partition not in self._warm:
+            self._warm[partition] = self._open_lanes(partition)
+        self._warm.move_to_end(partition)
+        self._partition = partition
+        if len(self._warm) > self._max_warm:
+            for lane in self._warm.popitem(last=False)[1]:
+                dist.destroy_process_group(lane)
+
+    def average(self, values: torch.Tensor) -> torch.futures.Future[torch.Tensor]:
+        """Starts to average a flat tensor over all ranks, in place, as the hook does a bucket."""
+        if values.layout != torch.strided or values.dim() != 1:
+            raise ValueError(
+                "Micro-clusters average flat, dense tensors. Flatten the tensor, and build "
+                "embeddings with sparse=False."
+            )
+        stages = [
+            partial(stage, partition=self._partition, lane=lane)
+            for stage, lane in zip(STAGES, self._warm[self._partition], strict=True)
+        ]
+        # Dividing first, as DDP does, keeps half-precision sums from overflowing.
+        return self._pipeline.submit(values.div_(dist.get_world_size()), stages)
+
+    def _agree(self, groups: Iterable[Iterable[int]]) -> Partition:
+        """Checks `groups` with all ranks. One with a bad partition still votes, so none hangs."""
+        world_size = dist.get_world_size()
+        # A vote is the lowest rank in each rank's group, then the size of the pool.
+        vote = [_INVALID] * (world_size + 1)
+        try:
+            if not isinstance(self._max_warm, int) or self._max_warm < 1:
+                raise ValueError(f"max_warm must be a whole number from 1, not {self._max_warm}.")
+            partition = parse_partition(groups, world_size)
+            lowest = {rank: group[0] for group in partition for rank in group}
+            vote = [*(lowest[rank] for rank in range(world_size)), self._max_warm]
+        finally:
+            votes = self._collect(vote)
+
+        invalid = [rank for rank, other in enumerate(votes) if other[0] == _INVALID]
+        if invalid:
+            raise ValueError(f"Ranks {invalid} gave invalid arguments: their errors say why.")
+        dissent = [rank for rank, other in enumerate(votes) if other != vote]
+        if dissent:
+            raise ValueError(
+                f"Ranks disagree: rank {dist.get_rank()} has groups={list(map(list, partition))} "
+                f"and max_warm={self._max_warm}, but ranks {dissent} do not. Choose on one rank "
+                "and broadcast the choice."
+            )
+        return partition
+
+    def _collect(self, vote: list[int]) -> list[list[int]]:
+        own = torch.tensor(vote, device="cpu")
+        votes = [torch.empty_like(own) for _ in range(dist.get_world_size())]
+        try:
+            dist.all_gather(votes, own, group=self._votes)
+        except RuntimeError as error:
+            raise RuntimeError(
+                f"Some rank died, or did not call regroup() within {self._timeout}. Every rank "
+                "must call it at the same iteration."
+            ) from error
+        return [other.tolist() for other in votes]
+
+    def _open_lanes(self, partition: Partition) -> list[dist.ProcessGroup]:
+        """Makes a process group for each stage, since stages run at the same time."""
+        inside = [list(group) for group in partition]
+        across = [list(range(dist.get_world_size()))]
+        lanes = [
+            dist.new_subgroups_by_enumeration(ranks, timeout=self._timeout)[0]
+            for ranks in (inside, across, inside)
+        ]
+        # NCCL connects at first use, which every member must join; a tiny bucket may skip some.
+        for lane in lanes:
+            dist.barrier(lane)
+        return lanes
+
+
+def micro_cluster_hook(
+    state: MicroClusterState, bucket: dist.GradBucket
+) -> torch.futures.Future[torch.Tensor]:
+    """Averages a bucket of gradients by hierarchical all-reduce over `state`'s groups.
+
+    Example:
+        state = MicroClusterState(groups=[[0, 1], [2, 3, 4]])
+        ddp_model.register_comm_hook(state, micro_cluster_hook)
+    """
+    return state.average(bucket.buffer())
