@@ -1,0 +1,126 @@
+"""Numbers, dates and durations as people and spreadsheets spell them.
+
+Each parser takes one cell, and raises a `ValueError` whose text completes "the value ...".
+"""
+
+import math
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from functools import lru_cache
+
+from dateutil import parser as dateutil
+
+_MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "invalid"}
+_GAPS = re.compile(r"(?<=\d)[ '’\u00a0\u202f\u2009](?=\d{3}(?!\d))")
+_NUMBER = {
+    mark: re.compile(
+        rf"[-+]?(?:[1-9]\d{{0,2}}(?:\{group}\d{{2,3}})*\{group}\d{{3}}|\d*)"
+        rf"(?:\{mark}\d*)?(?:[eE][-+]?\d+)?"
+    )
+    for mark, group in (".,", ",.")
+}
+_DURATION = re.compile(r"(?:(\d{1,6})(?:-| days?,? ))?(?:(\d{1,9}):)?(\d\d?):([0-5]\d(?:\.\d+)?)")
+_CLOCK = re.compile(
+    r"(?:T|\b)(\d\d?):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?\s*(?:([ap])\.?m\.?)?"
+    r"\s*(Z|UTC|GMT)?(?:([-+])(\d\d):?(\d\d)?)?",
+    re.IGNORECASE,
+)
+_YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(?:\d{4}|\d\d)(?!\d)")
+_EPOCH = datetime(1970, 1, 1)
+_NOT_A_DATE = "is not a date with a year. Write dates as 2025-01-31T14:05:00"
+
+
+def is_missing(cell: str) -> bool:
+    """Whether a cell says that there is no value, as nvidia-smi's `[N/A]` does."""
+    return cell.lower() in _MISSING or (cell[0] == "[" and cell[-1] == "]")
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The decimal mark of the first number that can be read in only one way."""
+    for cell in cells:
+        if "." in cell or "," in cell:
+            marks = [mark for mark, form in _NUMBER.items() if form.fullmatch(_GAPS.sub("", cell))]
+            if len(marks) == 1:
+                return marks[0]
+    return None
+
+
+def parse_number(cell: str, mark: str | None = ".") -> float:
+    """Reads a finite number. With no known decimal mark, one like 1,234 is ambiguous."""
+    text = _GAPS.sub("", cell).replace("−", "-")
+    if mark is None and ("." in text or "," in text) and _NUMBER["."].fullmatch(text):
+        raise ValueError(
+            "is ambiguous: its mark could separate decimals or thousands. Save the file with "
+            "commas between columns, decimal points and no thousands separators"
+        )
+    mark = mark or "."
+    if not _NUMBER[mark].fullmatch(text) or not any(map(str.isdigit, text.lower().split("e")[0])):
+        raise ValueError(f"is not a number like 1234{mark}5. Correct it or remove the row")
+    value = float(text.replace("," if mark == "." else ".", "").replace(",", "."))
+    if not math.isfinite(value):
+        raise ValueError("is too large. Correct it or remove the row")
+    return value
+
+
+def parse_duration(cell: str, *, slurm: bool) -> float:
+    """Reads `[D-]HH:MM:SS` as seconds. Only Slurm is known to mean minutes by `MM:SS`."""
+    match = _DURATION.fullmatch(cell)
+    if not match or (match[2] is None and not slurm):
+        raise ValueError("is not a duration. Write seconds, or D-HH:MM:SS")
+    days, hours, minutes, seconds = match.groups("0")
+    return int(days) * 86_400 + int(hours) * 3600 + int(minutes) * 60 + float(seconds)
+
+
+def day_comes_first(cells: Iterable[str]) -> bool | None:
+    """Whether dates like 01/02/2025 start with the day, if any of them shows it."""
+    for cell in cells:
+        if match := _YEAR_LAST.match(cell):
+            if int(match[1]) > 12 or match[2] == ".":
+                return True
+            if int(match[3]) > 12:
+                return False
+    return None
+
+
+def parse_date(cell: str, day_first: bool | None = None) -> float:
+    """Reads a date as a Unix time. One without an offset counts as UTC."""
+    try:
+        moment = datetime.fromisoformat(cell)
+    except ValueError:
+        pass
+    else:
+        return moment.timestamp() if moment.tzinfo else (moment - _EPOCH).total_seconds()
+    clock = _CLOCK.search(cell)
+    if not clock:
+        return _midnight(cell, day_first)
+    hours, minutes, seconds, half, _, sign, offset_h, offset_min = clock.groups("0")
+    hour = int(hours) if half == "0" else int(hours) % 12 + 12 * (half in "pP")
+    if int(hours) > (23 if half == "0" else 12):
+        raise ValueError(_NOT_A_DATE)
+    offset_s = (int(offset_h) * 3600 + int(offset_min) * 60) * (-1 if sign == "-" else 1)
+    day = f"{cell[: clock.start()]} {cell[clock.end() :]}".strip(" ,-")
+    time_s = hour * 3600 + int(minutes) * 60 + float(seconds.replace(",", "."))
+    return _midnight(day, day_first) + time_s - offset_s
+
+
+@lru_cache(maxsize=4096)
+def _midnight(day: str, day_first: bool | None) -> float:
+    match = _YEAR_LAST.match(day)
+    if match and day_first is None and int(match[1]) != int(match[3]):
+        raise ValueError(
+            "is ambiguous: the day or the month could come first. Write dates as 2025-01-31"
+        )
+    if match and int(match[3 if day_first else 1]) > 12:
+        raise ValueError("has day and month in another order than other rows. Write 2025-01-31")
+    try:
+        # dateutil fills in what is absent, so a whole date is one that ignores the default.
+        first, second = (
+            dateutil.parse(day[:60], default, dayfirst=bool(match and day_first), ignoretz=True)
+            for default in (datetime(2000, 1, 1), datetime(2004, 3, 2))
+        )
+    except (ValueError, ArithmeticError):
+        raise ValueError(_NOT_A_DATE) from None
+    if first != second:
+        raise ValueError(_NOT_A_DATE)
+    return first.replace(tzinfo=UTC).timestamp()

@@ -1,0 +1,128 @@
+"""Job logs in JSON: `sacct --json`, and Philly's cluster_job_log."""
+
+import math
+import re
+from array import array
+from collections import Counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tf_gym.importers.cells import is_missing, parse_date
+from tf_gym.importers.jobs import NEVER_STARTED, NO_GPUS, STILL_RUNNING, build_trace
+from tf_gym.importers.slurm import REPEATED, SACCT_COMMAND, UNFINISHED_STATES, repeats, total_gpus
+from tf_gym.importers.streams import TextStream
+from tf_gym.importers.tables import check_row_count
+from tf_gym.support.errors import InputError
+from tf_gym.workload.trace import Trace
+
+_JOBS = re.compile(r'^\s*\[(?=\s*[\[{\]])|"jobs"\s*:\s*\[')
+
+
+class _Job(NamedTuple):
+    submit_s: float
+    start_s: float
+    gpus: float
+    duration_s: float
+    job_id: str
+    tenant: str
+    node_list: str
+
+
+def is_json(stream: TextStream) -> bool:
+    """Whether a file starts as JSON does."""
+    return bool(re.match(r'\s*(\{\s*["}]|\[\s*[\[{\]])', stream.head))
+
+
+def read_job_json(stream: TextStream) -> tuple[str, Trace]:
+    """Reads a list of jobs, one at a time. Returns the format's name too."""
+    start = _JOBS.search(stream.head)
+    if not start:
+        raise InputError(f'{stream.path} is JSON without a list of "jobs". Run: {SACCT_COMMAND}')
+    numbers, texts = array("d"), list[str]()
+    skipped = Counter[str]()
+    philly = False
+    for count, record in enumerate(stream.json_records(start.end()), 1):
+        check_row_count(stream.path, count)
+        try:
+            philly = "jobid" in record
+            job = _philly_job(record) if philly else _sacct_job(record)
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            cause = f"has no {error}" if isinstance(error, KeyError) else f"is malformed ({error})"
+            raise InputError(
+                f"{stream.path}: record {count:,} {cause}. JSON must be the output of "
+                "sacct --json, or Philly's cluster_job_log."
+            ) from None
+        if isinstance(job, str):
+            skipped[job] += 1
+        else:
+            numbers.extend(job[:4])
+            texts.extend(text.encode(errors="replace").decode() for text in job[4:])
+    columns = (*np.array(numbers).reshape(-1, 4).T, *np.array(texts, object).reshape(-1, 3).T)
+    fields = dict(zip(_Job._fields, columns, strict=True))
+    unfit = {REPEATED: repeats(fields["job_id"], fields["start_s"])}
+    trace = build_trace(stream.path, fields, skipped, 0.0, unfit)
+    return "Philly JSON" if philly else "sacct JSON", trace
+
+
+def _sacct_job(job: Any) -> _Job | str:
+    """One job, or the reason to skip it."""
+    submit_s, start_s, end_s = (_number(job["time"][key]) for key in ("submission", "start", "end"))
+    state = job.get("state", {}).get("current", [])
+    states = {state} if isinstance(state, str) else set(state)
+    nodes = str(job.get("nodes") or "")
+    if not start_s > 0 or "PENDING" in states or nodes == "None assigned":
+        return NEVER_STARTED
+    resources = [
+        (tres["name"].partition(":"), _number(tres["count"]))
+        for tres in job["tres"]["allocated"]
+        if tres["type"] == "gres"
+    ]
+    gpus = total_gpus((kind, count) for (name, _, kind), count in resources if name == "gpu")
+    if not gpus:
+        return NO_GPUS
+    if not end_s > 0 or states.intersection(UNFINISHED_STATES):
+        return STILL_RUNNING
+    duration_s = _number(job["time"].get("elapsed", end_s - start_s))
+    tenant = job.get("account") or job.get("user") or ""
+    group = job.get("array") or {}
+    task = _number(group.get("task_id"))
+    name = f"{group['job_id']}_{task:.0f}" if group.get("job_id") and task >= 0 else job["job_id"]
+    return _Job(submit_s or math.nan, start_s, gpus, duration_s, str(name), str(tenant), nodes)
+
+
+def _number(value: Any) -> float:
+    """Newer releases of Slurm wrap a number with whether it is set."""
+    if isinstance(value, dict):
+        value = value["number"] if value.get("set", True) else None
+    return float(value) if value is not None and abs(float(value)) < 2**32 - 2 else math.nan
+
+
+def _philly_job(job: Any) -> _Job | str:
+    """One job, which runs for as long as all its attempts did, on the GPUs of the last."""
+    attempts = [
+        (_date(attempt.get("start_time")), _date(attempt.get("end_time")), attempt.get("detail"))
+        for attempt in job.get("attempts") or []
+    ]
+    whole = [(start, end, detail) for start, end, detail in attempts if end >= start]
+    if attempts and attempts[-1][0] > 0 and math.isnan(attempts[-1][1]):
+        return STILL_RUNNING
+    if not whole:
+        return NEVER_STARTED
+    servers = whole[-1][2] or []
+    return _Job(
+        submit_s=_date(job["submitted_time"]),
+        start_s=whole[0][0],
+        gpus=sum(len(server["gpus"]) for server in servers),
+        duration_s=sum(end - start for start, end, _ in whole),
+        job_id=str(job["jobid"]),
+        tenant=str(job.get("vc") or job.get("user") or ""),
+        node_list=",".join(server["ip"] for server in servers),
+    )
+
+
+def _date(text: str | None) -> float:
+    try:
+        return math.nan if text is None or is_missing(text) else parse_date(text)
+    except ValueError as error:
+        raise ValueError(f"{text!r:.60} {error}") from None

@@ -1,0 +1,162 @@
+"""Job tables with a row a job: our own CSV, and Philly, Helios, Acme and Tiresias."""
+
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, repeat
+from pathlib import Path
+
+import numpy as np
+
+from tf_gym.importers.jobs import NEVER_STARTED, NO_GPUS, OPTIONAL, STILL_RUNNING, build_trace
+from tf_gym.importers.layout import Layout
+from tf_gym.importers.streams import PathLike, TextStream
+from tf_gym.importers.tables import TEXT, Table, locate, read_rows
+from tf_gym.support.errors import InputError
+from tf_gym.support.files import write_csv
+from tf_gym.workload.trace import Trace
+
+FORMAT_VERSION = 1
+
+COLUMNS = {
+    "job_id": ("id",),
+    "submit_s": ("submit_time", "submitted_time", "timestamp", "submit"),
+    "gpus": ("num_gpus", "num_gpu", "gpu_num"),
+    "duration_s": ("duration",),
+    "model": ("model_name",),
+    "tenant": ("vc", "cluster", "user"),
+    "mean_power_w": (),
+    "start_s": ("start_time",),
+    "node_list": (),
+    "active_share": (),
+    "idle_gpus": (),
+    "end_s": ("end_time",),
+    "state": (),
+    # These describe the whole file, and are filled in one row.
+    "format_version": (),
+    "origin_epoch_s": (),
+    "skipped": (),
+}
+_GUARD = re.compile(r"^'(?=['=+\-@\t\r])")
+
+
+def format_name(layout: Layout) -> str:
+    """Whose table this is, going by its columns."""
+    marks = {
+        "Helios CSV": {"gpunum", "vc"},
+        "Acme CSV": {"gpunum", "gputime"},
+        "Philly CSV": {"numgpus", "timestamp"},
+        "Tiresias CSV": {"numgpu", "submittime"},
+    }
+    return next((name for name in marks if marks[name] <= set(layout.names)), "trace CSV")
+
+
+def read_job_table(stream: TextStream, layout: Layout) -> Trace:
+    """Reads a table of submit times, GPU counts and durations."""
+    timed = {"start_s", "end_s"} <= locate(layout, COLUMNS).keys()
+    required = ("submit_s", "gpus") if timed else ("submit_s", "gpus", "duration_s")
+    table = read_rows(stream, layout, COLUMNS, required)
+    epoch_s = _read_about(table)
+    fields = {
+        "submit_s": table.times("submit_s"),
+        "start_s": table.times("start_s"),
+        "gpus": table.numbers("gpus"),
+        "duration_s": table.durations("duration_s"),
+        "mean_power_w": table.numbers("mean_power_w", "W"),
+        "active_share": table.numbers("active_share"),
+        "idle_gpus": table.numbers("idle_gpus"),
+    }
+    if "duration_s" not in table:
+        fields["duration_s"] = table.times("end_s") - fields["start_s"]
+    _check_ranges(table, fields)
+    for name in ("job_id", "model", "tenant", "node_list"):
+        if name in table:
+            fields[name] = _unguarded(table.text(name))
+    unfit = {NO_GPUS: fields["gpus"] == 0}
+    if timed:
+        unfit[NEVER_STARTED] = np.isnan(fields["start_s"])
+    if "state" in table:
+        unfit[STILL_RUNNING] = np.array([s.upper() == "RUNNING" for s in table.text("state")], bool)
+    if table.has_dates("submit_s") or (fields["submit_s"] > 1e9).all():
+        epoch_s = 0.0
+    return build_trace(table.path, fields, table.skipped, epoch_s, unfit)
+
+
+def write_trace(path: PathLike, trace: Trace) -> None:
+    """Writes a trace as our own CSV, atomically. Columns with nothing known are left out."""
+    names = ["job_id", "submit_s", "gpus", "duration_s"]
+    for name, blank in OPTIONAL.items():
+        values = getattr(trace, name)
+        if (values != blank if blank == blank else ~np.isnan(values)).any():
+            names.append(name)
+    about = {
+        "format_version": FORMAT_VERSION,
+        "origin_epoch_s": trace.origin_epoch_s,
+        "skipped": json.dumps(trace.skipped) if trace.skipped else None,
+    }
+    about = {name: value for name, value in about.items() if value is not None}
+    columns = [_cells(getattr(trace, name)) for name in names]
+    columns += [chain([value], repeat("")) for value in about.values()]
+    write_csv(Path(path), [*names, *about], zip(*columns, strict=False))
+
+
+def _cells(values: np.ndarray) -> Iterator[object]:
+    if values.dtype.kind in "OUT":
+        # A second apostrophe tells the user's own from the one that guards a formula.
+        return (f"'{text}" if text.startswith("'") else text for text in map(str, values))
+    numbers = map(float, values)
+    return ("" if math.isnan(x) else int(x) if x.is_integer() else x for x in numbers)
+
+
+def _unguarded(text: np.ndarray) -> np.ndarray:
+    if not np.strings.startswith(text, "'").any():
+        return text
+    return np.array([_GUARD.sub("", cell) for cell in text], TEXT)
+
+
+def _read_about(table: Table) -> float | None:
+    """Checks the version, takes over the earlier counts of skipped rows and returns the origin."""
+    version = np.nanmax(table.numbers("format_version"), initial=1)
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{table.path} has format version {version:g}, but this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade tf_gym."
+        )
+    if "format_version" in table:
+        for row in np.flatnonzero(table.text("skipped") != ""):
+            try:
+                counts = json.loads(table.text("skipped")[row])
+                table.skipped += Counter({reason: int(n) for reason, n in counts.items()})
+            except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+                raise table.fault("skipped", row, "is not counts by reason. Clear it") from None
+    origins = table.numbers("origin_epoch_s")
+    table.require("origin_epoch_s", ~(abs(origins) > 1e10), "is not a Unix time. Clear it")
+    return next((float(origin) for origin in origins[~np.isnan(origins)]), None)
+
+
+def _check_ranges(table: Table, fields: dict[str, np.ndarray]) -> None:
+    submit_s, gpus, idle = fields["submit_s"], fields["gpus"], fields["idle_gpus"]
+    power_w, share = fields["mean_power_w"], fields["active_share"]
+    faults = {
+        "submit_s": (abs(submit_s) > 1e11, "is too large for seconds. Give seconds or a date"),
+        "gpus": (gpus % 1 > 0, "is not a whole number of GPUs. Round it or remove the row"),
+        "mean_power_w": ((power_w < 0) | (power_w > 5000), "is not one GPU's watts. Correct it"),
+        "active_share": ((share < 0) | (share > 1), "is not a share. Give 0 to 1"),
+        "idle_gpus": (
+            (idle < 0) | (idle > gpus.clip(0)) | (idle % 1 > 0),
+            "is not a count of the job's GPUs. Correct it",
+        ),
+    }
+    for name, (bad, complaint) in faults.items():
+        table.require(name, ~bad, complaint)
+    # A spreadsheet stores a date as days since 1900, which would pass for seconds.
+    in_days = (submit_s > 36_000) & (submit_s < 55_000) | np.isnan(submit_s)
+    if in_days.all() and not table.titles["submit_s"].lower().rstrip(")]").endswith("s"):
+        table.require(
+            "submit_s",
+            ~(submit_s % 1 > 0),
+            "is ambiguous: it could be seconds or a spreadsheet's date in days. Format the column "
+            "as dates, or name it submit_s",
+        )

@@ -1,0 +1,98 @@
+"""The last step of every trace reader: leave out what cannot run, count it, and sort the rest."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+
+from tf_gym.importers.tables import TEXT
+from tf_gym.support.errors import InputError
+from tf_gym.workload.trace import Trace
+
+MAX_JOB_GPUS = 2**20
+MAX_TIME_S = 10 * 365.25 * 86_400
+
+NO_GPUS = "no GPUs"
+NEVER_STARTED = "never started"
+STILL_RUNNING = "still running"
+
+# The value of each optional field where it is unknown.
+OPTIONAL = {
+    "model": "",
+    "tenant": "",
+    "mean_power_w": np.nan,
+    "start_s": np.nan,
+    "node_list": "",
+    "active_share": 1.0,
+    "idle_gpus": 0,
+}
+
+
+def build_trace(
+    path: str,
+    fields: Mapping[str, np.ndarray],
+    skipped: Counter[str],
+    epoch_s: float | None,
+    unfit: Mapping[str, np.ndarray] | None = None,
+) -> Trace:
+    """Builds a trace from a file's rows.
+
+    Args:
+        path: The file, for messages.
+        fields: `Trace`'s arrays, in the file's order and on its clock. NaN is unknown.
+        skipped: The rows already left out, by reason.
+        epoch_s: The Unix time of that clock's zero, if it is known.
+        unfit: Masks of more rows to leave out, by reason. A row counts under its first reason.
+    """
+    submit_s, gpus, duration_s = fields["submit_s"], fields["gpus"], fields["duration_s"]
+    reasons = {
+        **(unfit or {}),
+        NO_GPUS: ~(gpus > 0),
+        "impossible GPU count": (gpus > MAX_JOB_GPUS) | (gpus != np.floor(gpus)),
+        "no submit time": np.isnan(submit_s),
+        "no run time": ~(duration_s > 0),
+        "run time over ten years": duration_s > MAX_TIME_S,
+    }
+    keep = np.ones(len(gpus), bool)
+    for reason, rows in reasons.items():
+        skipped[reason] += int((keep & rows).sum())
+        keep &= ~rows
+    counts = dict((+skipped).most_common())
+    if not keep.any():
+        why = f" Skipped: {describe_skipped(counts)}." if counts else ""
+        raise InputError(f"{path} holds no GPU job that ran.{why} Export a period that has some.")
+    order = np.flatnonzero(keep)[np.argsort(submit_s[keep], kind="stable")]
+    first_s = float(submit_s[order[0]])
+    if float(submit_s[order[-1]]) - first_s > MAX_TIME_S:
+        raise InputError(
+            f"The submit times in {path} span over ten years. Give them in seconds or as dates, "
+            "and remove rows with a placeholder time."
+        )
+    optional = {name: _filled(fields.get(name), order, blank) for name, blank in OPTIONAL.items()}
+    optional["start_s"] -= first_s
+    job_id = fields["job_id"][order] if "job_id" in fields else (order + 1).astype(TEXT)
+    return Trace(
+        job_id=job_id.astype(object),
+        submit_s=submit_s[order] - first_s,
+        gpus=gpus[order].astype(np.int64),
+        duration_s=duration_s[order],
+        **optional,
+        origin_epoch_s=None if epoch_s is None else epoch_s + first_s,
+        skipped=counts,
+    )
+
+
+def describe_skipped(skipped: Mapping[str, int]) -> str:
+    """Counts by reason, as a phrase."""
+    return ", ".join(f"{count:,} ({reason})" for reason, count in skipped.items())
+
+
+def _filled(values: np.ndarray | None, order: np.ndarray, blank: str | float) -> np.ndarray:
+    kind = object if isinstance(blank, str) else type(blank)
+    if values is None:
+        return np.full(len(order), blank, kind)
+    if kind is object:
+        # Tenants and models repeat, so each distinct text is held once.
+        seen: dict[str, str] = {}
+        return np.array([seen.setdefault(text, text) for text in values[order]], object)
+    return np.where(np.isnan(values[order]), blank, values[order]).astype(kind)
