@@ -1,9 +1,29 @@
 """The `scheduling` section: queues, quotas and the cost of preemption."""
 
-from tf_gym.scenario.base import Settings
+from typing import Annotated
+
+from pydantic import Field, field_validator
+
+from tf_gym.scenario.base import Settings, Share
 
 
 class Scheduling(Settings):
-    """Settings of the queues."""
+    """Settings of the queues and placements. docs/scheduling.md explains each key."""
 
-    queue_thresholds_gpu_s: tuple[float, ...] = (3250.0, 7200.0)
+    # The defaults of Tiresias's own simulator.
+    queue_thresholds_gpu_s: tuple[Annotated[float, Field(ge=1)], ...] = Field(
+        default=(3250.0, 7200.0), max_length=16
+    )
+    # A demoted job returns to the top queue once it has waited this many times its run time.
+    promote_ratio: float | None = Field(default=None, ge=0.01)
+    # Tiresias packs a model whose largest tensor is over this share of its size.
+    skew_limit: Share = 0.5
+    # Assumed: how long a preempted job holds its new GPUs before it makes progress again.
+    preemption_s: float = Field(default=30.0, ge=0, le=86_400)
+
+    @field_validator("queue_thresholds_gpu_s")
+    @classmethod
+    def _ascending(cls, thresholds: tuple[float, ...]) -> tuple[float, ...]:
+        if list(thresholds) != sorted(set(thresholds)):
+            raise ValueError("each threshold must be above the one before. Sort them.")
+        return thresholds

@@ -1,17 +1,71 @@
 """The `workload` section: which jobs arrive."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, field_validator
 
 from tf_gym.scenario.base import Settings
+from tf_gym.scenario.cluster import MAX_GPUS
+from tf_gym.scenario.models import MODELS
+from tf_gym.support.errors import unknown
+
+
+def _some_weight(weights: dict) -> dict:
+    if not any(weights.values()):
+        raise ValueError("no weight is above 0. Give at least one.")
+    return weights
+
+
+def _known_models(weights: dict[str, float]) -> dict[str, float]:
+    for name in weights:
+        if name not in MODELS:
+            raise unknown("model", name, MODELS)
+    return weights
+
+
+Size = Annotated[int, Field(ge=1, le=MAX_GPUS)]
+Weight = Annotated[float, Field(ge=0, le=1e12)]
+Load = Annotated[float, Field(ge=1e-3, le=2)]
+Duration = Annotated[float, Field(ge=1, le=1e9)]
+SizeMix = Annotated[dict[Size, Weight], AfterValidator(_some_weight)]
+ModelMix = Annotated[dict[str, Weight], AfterValidator(_known_models), AfterValidator(_some_weight)]
 
 
 class Workload(Settings):
-    """A generated workload, or a trace."""
+    """A generated workload, or a trace. docs/scheduling.md explains each key."""
 
     trace: str | None = None
-    load: float = Field(default=0.85, gt=0, le=2)
+    # If set, the trace is thinned or repeated until it offers this load.
+    trace_load: Load | None = None
+    generator: Literal["philly"] = "philly"
+    load: Load = 0.85
+    # Assumed, except that sizes up to 8 divide their fifth as they do in the Philly trace.
+    gpu_time_by_size: SizeMix = Field(
+        default={1: 4.2, 2: 0.7, 4: 3.9, 8: 11.2, 16: 20, 32: 25, 64: 25, 128: 10}
+    )
+    largest_job_share: float = Field(default=0.5, gt=0, le=1)
+    # Log-normal durations and Weibull gaps, measured: python -m benchmarks.fit_philly
+    median_duration_s: Duration = 1144.0
+    duration_sigma: float = Field(default=2.21, ge=0, le=3)
+    max_duration_s: Duration = 4_628_226.0
+    arrival_shape: float = Field(default=0.45, ge=0.2, le=100)
+    # Assumed. A mix serves jobs from its size up to the next one listed.
+    models_by_size: dict[Size, ModelMix] = Field(
+        min_length=1,
+        default={
+            1: {"resnet50": 6, "vgg16": 2, "bert-large": 2},
+            16: {"resnet50": 2, "vgg16": 2, "bert-large": 4, "gpt-1.3b": 2},
+        },
+    )
+    # Evenly spaced quantiles of busy GPUs' power, lowest to highest, for jobs that state none.
+    gpu_power_quantiles_w: tuple[Annotated[float, Field(gt=0, le=10_000)], ...] = ()
     # Multiplies every model's gradient size.
     communication_scale: float = Field(default=1.0, ge=1e-3, le=100)
     rank_order: Literal["topology", "shuffled"] = "topology"
+
+    @field_validator("gpu_power_quantiles_w")
+    @classmethod
+    def _ascending(cls, quantiles: tuple[float, ...]) -> tuple[float, ...]:
+        if list(quantiles) != sorted(quantiles):
+            raise ValueError("quantiles cannot fall. List them from lowest to highest.")
+        return quantiles

@@ -1,0 +1,88 @@
+"""The cluster as nested cells (nodes, racks, pods, the whole), and which GPUs in them are free."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tf_gym.cluster.fabric import Fabric
+from tf_gym.support.jit import inner, kernel
+
+GPU, NODE, RACK, POD, CLUSTER = range(5)
+
+
+class Cells(NamedTuple):
+    """Cells are numbered level by level, nodes first. Unless noted, arrays are (cells,).
+
+    Attributes:
+        size: GPUs in the cell.
+        free: Those that no job holds.
+        free_mask: The same as bits, (nodes,).
+        parent: The cell above; -1 for the whole cluster.
+        children: Cell c holds cells `children[c]` up to `children[c + 1]`, (cells + 1,).
+        first: Level k is cells `first[k]` up to `first[k + 1]`, (6,).
+        largest: The size of each level's largest cell, (5,).
+        offer: Scratch space for placements.
+    """
+
+    size: np.ndarray
+    free: np.ndarray
+    free_mask: np.ndarray
+    parent: np.ndarray
+    children: np.ndarray
+    first: np.ndarray
+    largest: np.ndarray
+    offer: np.ndarray
+
+
+def new_cells(fabric: Fabric) -> Cells:
+    """An empty cluster."""
+    first = np.cumsum([0, 0, fabric.nodes, fabric.racks, fabric.pods, 1])
+    parent, size = np.full(first[-1], -1), np.zeros(first[-1], np.int64)
+    below = np.arange(fabric.nodes)
+    size[below] = fabric.node_gpus
+    for level, group in enumerate((fabric.node_rack, fabric.node_pod, 0 * below), RACK):
+        parent[below] = first[level] + group
+        below = first[level] + group
+        np.add.at(size, below, fabric.node_gpus)
+    return Cells(
+        size=size,
+        free=size.copy(),
+        free_mask=(1 << size[: fabric.nodes]) - 1,
+        parent=parent,
+        children=np.searchsorted(parent[:-1], np.arange(len(size) + 1)),
+        first=first,
+        largest=np.r_[1, np.maximum.reduceat(size, first[NODE:-1])],
+        offer=np.zeros_like(size),
+    )
+
+
+@inner
+def take(cells: Cells, node: int, gpus: int, piece: np.void) -> int:
+    """Takes up to `gpus` of a node's lowest free GPUs into `piece`. Returns how many."""
+    gpus = min(gpus, cells.free[node])
+    left = cells.free_mask[node]
+    for _ in range(gpus):
+        left &= left - 1
+    piece["node"], piece["mask"] = node, cells.free_mask[node] ^ left
+    cells.free_mask[node] = left
+    _count(cells.free, cells.parent, node, -gpus)
+    return gpus
+
+
+@kernel
+def release(cells: Cells, pieces: np.ndarray) -> None:
+    """Frees a run's GPUs."""
+    for index in range(len(pieces)):
+        node, mask, gpus = pieces[index]["node"], pieces[index]["mask"], 0
+        cells.free_mask[node] |= mask
+        while mask:
+            mask &= mask - 1
+            gpus += 1
+        _count(cells.free, cells.parent, node, gpus)
+
+
+@inner
+def _count(free: np.ndarray, parent: np.ndarray, cell: int, change: int) -> None:
+    while cell >= 0:
+        free[cell] += change
+        cell = parent[cell]

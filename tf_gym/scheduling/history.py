@@ -1,0 +1,163 @@
+"""A long history of a cluster: first who runs when, then where."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tf_gym.cluster.fabric import Fabric
+from tf_gym.scenario.scheduling import Scheduling
+from tf_gym.scheduling import las
+from tf_gym.scheduling.cells import Cells, new_cells, release
+from tf_gym.scheduling.placements import place, placement_rules
+from tf_gym.scheduling.timers import earliest, new_timers, set_timer
+from tf_gym.support.errors import InputError
+from tf_gym.support.jit import kernel
+from tf_gym.workload.runs import PIECE, RUN, Window
+
+MAX_RUNS = 16_000_000
+
+
+class Timeline(NamedTuple):
+    """Runs in order of start, without places. All arrays are (runs,)."""
+
+    job: np.ndarray
+    start_s: np.ndarray
+    stop_s: np.ndarray
+
+
+class History(NamedTuple):
+    """A timeline with places: run i holds `pieces[first_piece[i] : first_piece[i + 1]]`."""
+
+    jobs: np.ndarray
+    timeline: Timeline
+    first_piece: np.ndarray
+    pieces: np.ndarray
+
+
+def queue_timeline(
+    jobs: np.ndarray, cluster_gpus: int, settings: Scheduling, until_s: float = np.inf
+) -> Timeline:
+    """Plays jobs through the 2D-LAS queue, at their own durations and with free preemption."""
+    room = 4 * len(jobs)
+    while True:
+        timeline = Timeline(np.empty(room, np.int64), np.empty(room), np.empty(room))
+        runs = _play_queue(
+            las.new_queue(jobs["gpus"], cluster_gpus, settings),
+            jobs["submit_s"].copy(),
+            jobs["duration_s"].copy(),
+            new_timers(len(jobs)),
+            np.empty(len(jobs), np.int64),
+            until_s,
+            timeline,
+        )
+        if runs >= 0:
+            return Timeline(*(column[:runs] for column in timeline))
+        if room >= MAX_RUNS:
+            raise InputError(
+                f"Preemption cuts the jobs into over {MAX_RUNS:,} runs. Lower the load, or raise "
+                "scheduling.promote_ratio or scheduling.queue_thresholds_gpu_s."
+            )
+        room = min(4 * room, MAX_RUNS)
+
+
+def place_timeline(
+    jobs: np.ndarray, timeline: Timeline, fabric: Fabric, placement: str, settings: Scheduling
+) -> History:
+    """Gives each run its GPUs by the rules of `tiresias` or `hived`."""
+    gpus = jobs["gpus"][timeline.job]
+    rules = placement_rules(placement, jobs["model"][timeline.job], settings)
+    first_piece = np.zeros(len(gpus) + 1, np.int64)
+    # Room for the worst case costs nothing: pages that are never written are never mapped.
+    pieces = np.empty(np.minimum(gpus, fabric.nodes).sum(), PIECE)
+    by_stop = np.argsort(timeline.stop_s)
+    _play_placement(new_cells(fabric), timeline, by_stop, gpus, rules, first_piece, pieces)
+    return History(jobs, timeline, first_piece, pieces[: first_piece[-1]])
+
+
+def cut_windows(history: History, moments_s: np.ndarray, span_s: float) -> list[Window]:
+    """What runs in the `span_s` after each moment, on a clock that starts there."""
+    timeline = history.timeline
+    started = np.searchsorted(timeline.start_s, moments_s + span_s)
+    chosen = [
+        np.flatnonzero(timeline.stop_s[:end] > moment_s)
+        for moment_s, end in zip(moments_s, started, strict=True)
+    ]
+    counts = [len(indices) for indices in chosen]
+    index, origin_s = np.concatenate(chosen), np.repeat(moments_s, counts)
+    jobs = history.jobs[timeline.job[index]]
+    runs = np.zeros(len(index), RUN)
+    for name in ("job_id", "model", "gpus", "demand_w", "active_share", "idle_gpus"):
+        runs[name] = jobs[name]
+    runs["start_s"] = timeline.start_s[index] - origin_s
+    runs["stop_s"] = timeline.stop_s[index] - origin_s
+    runs["work_gpu_s"] = np.inf
+    runs["pieces"] = history.first_piece[index + 1] - history.first_piece[index]
+    offset = np.r_[0, np.cumsum(runs["pieces"])]
+    shift = np.repeat(history.first_piece[index] - offset[:-1], runs["pieces"])
+    pieces = history.pieces[shift + np.arange(offset[-1])]
+    edges = np.cumsum([0, *counts])
+    runs["first_piece"] = offset[:-1] - np.repeat(offset[edges[:-1]], counts)
+    return [
+        Window(runs[first:end], pieces[offset[first] : offset[end]])
+        for first, end in zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True)
+    ]
+
+
+@kernel
+def _play_queue(
+    queue: las.Queue,
+    submit_s: np.ndarray,
+    left_s: np.ndarray,
+    ends: np.ndarray,
+    run_of: np.ndarray,
+    until_s: float,
+    out: Timeline,
+) -> int:
+    """Returns the number of runs, or -1 if `out` is too short for them."""
+    runs, arrived = np.int64(0), np.int64(0)
+    while True:
+        arrival_s = submit_s[arrived] if arrived < len(submit_s) else np.inf
+        now_s = min(arrival_s, min(ends[1], queue.timers[1]))
+        if now_s >= until_s:
+            return int(runs)
+        while ends[1] <= now_s:
+            job = earliest(ends)
+            set_timer(ends, job, np.inf)
+            las.finish(queue, job)
+        while arrived < len(submit_s) and submit_s[arrived] <= now_s:
+            las.submit(queue, int(arrived))
+            arrived += 1
+        for job in queue.changed[: las.decide(queue, now_s)]:
+            if not queue.entries[job]["running"]:
+                left_s[job] = out.stop_s[run_of[job]] - now_s
+                out.stop_s[run_of[job]] = now_s
+                set_timer(ends, job, np.inf)
+            elif runs == len(out.job):
+                return -1
+            else:
+                # However short, a run must end after it starts, or it would free its GPUs first.
+                end_s = max(now_s + left_s[job], np.nextafter(now_s, np.inf))
+                out.job[runs], out.start_s[runs], out.stop_s[runs] = job, now_s, end_s
+                set_timer(ends, job, end_s)
+                run_of[job] = runs
+                runs += 1
+
+
+@kernel
+def _play_placement(
+    cells: Cells,
+    timeline: Timeline,
+    by_stop: np.ndarray,
+    gpus: np.ndarray,
+    rules: np.ndarray,
+    first_piece: np.ndarray,
+    pieces: np.ndarray,
+) -> None:
+    stopped = 0
+    for run in range(len(gpus)):
+        while timeline.stop_s[by_stop[stopped]] <= timeline.start_s[run]:
+            over = by_stop[stopped]
+            release(cells, pieces[first_piece[over] : first_piece[over + 1]])
+            stopped += 1
+        first = first_piece[run]
+        first_piece[run + 1] = first + place(cells, rules[run], gpus[run], pieces[first:])

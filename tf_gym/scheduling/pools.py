@@ -1,0 +1,159 @@
+"""Pools of histories, from which episodes take their jobs."""
+
+import functools
+import math
+import os
+from collections.abc import Callable
+
+import numpy as np
+
+from tf_gym.cluster.fabric import build_fabric
+from tf_gym.scenario.scenario import Scenario
+from tf_gym.scheduling.history import History, cut_windows, place_timeline, queue_timeline
+from tf_gym.scheduling.moments import BusyTime
+from tf_gym.scheduling.placements import PLACEMENTS
+from tf_gym.support.errors import InputError, unknown
+from tf_gym.workload.fitting import drop_oversized, fit_load, trace_jobs, warn_of_skips
+from tf_gym.workload.generators import make_generator
+from tf_gym.workload.jobs import MAX_JOBS
+from tf_gym.workload.runs import Window
+
+SPLITS = ("train", "val", "test")
+MOMENTS = 32
+# The simulator may look a little past an episode's last step.
+MARGIN_S = 30.0
+# Of a generated history: this many mean durations warm it up, and as many again hold its moments.
+WARM_UP_DURATIONS = 50
+# A trace's blocks go to the splits in turn. Five shares no factor with a week.
+BLOCK_SPLITS = ("train", "val", "train", "test", "train")
+SHORTEST_BLOCK_S, MOST_BLOCKS = 3600, 160
+
+
+class EpisodePool:
+    """The episodes of one split. Histories are built on first use, and only their windows kept.
+
+    Attributes:
+        histories: How many histories there are, or for a trace, blocks of time.
+        skipped: The trace's jobs that no episode holds, counted by reason.
+    """
+
+    def __init__(
+        self, histories: int, build: Callable[[int], list[Window]], skipped: dict[str, int]
+    ) -> None:
+        self.histories = histories
+        self.skipped = skipped
+        self._build = build
+        self._windows: dict[int, list[Window]] = {}
+
+    def history_of(self, episode: int) -> int:
+        """The history that an episode comes from. Consecutive episodes come from different ones."""
+        return int(episode) % self.histories
+
+    def window(self, episode: int) -> Window:
+        """An episode's jobs and their GPUs. The arrays are shared: do not write to them."""
+        history = self.history_of(episode)
+        if history not in self._windows:
+            self._windows[history] = self._build(history)
+        windows = self._windows[history]
+        return windows[int(episode) // self.histories % len(windows)]
+
+
+def episode_pool(scenario: Scenario, placement: str, split: str) -> EpisodePool:
+    """The pool for a scenario, a placement and a split, shared within the process.
+
+    Raises:
+        ValueError: A name is unknown, or the trace has no job that this cluster can run.
+    """
+    if placement not in PLACEMENTS:
+        raise unknown("placement", placement, PLACEMENTS)
+    if split not in SPLITS:
+        raise unknown("split", split, SPLITS)
+    if scenario.workload.trace is None:
+        return _generated_pool(scenario, placement, split)
+    return _trace_pool(scenario, placement, split, _stamp(scenario.workload.trace))
+
+
+def _span_s(scenario: Scenario) -> float:
+    control = scenario.control
+    return (control.stack + control.episode_steps) * control.step_s + MARGIN_S
+
+
+@functools.lru_cache(maxsize=12)
+def _generated_pool(scenario: Scenario, placement: str, split: str) -> EpisodePool:
+    if placement == "recorded":
+        raise InputError("The placement 'recorded' needs a trace. Give one that lists hosts.")
+    generator = make_generator(scenario)
+    warm_up_s = WARM_UP_DURATIONS * generator.mean_duration_s
+    # Arrivals are bursty, so a fixed count needs some slack to outlast a window.
+    count = math.ceil(2 * (warm_up_s + _span_s(scenario)) * generator.jobs_per_s) + 200
+    if count > MAX_JOBS:
+        raise InputError(
+            f"A history would need {count:,} jobs, over the limit of {MAX_JOBS:,}. Use shorter "
+            "episodes, longer or larger jobs, or a smaller cluster."
+        )
+    # A larger cluster holds more jobs at once, so fewer histories give the same precision.
+    histories = min(max(2**16 // scenario.cluster.gpus, 16), 256)
+    build = functools.partial(_generated_windows, scenario, placement, split, count)
+    return EpisodePool(histories, build, {})
+
+
+def _generated_windows(
+    scenario: Scenario, placement: str, split: str, count: int, index: int
+) -> list[Window]:
+    rng = np.random.default_rng([SPLITS.index(split), index])
+    fabric, span_s = build_fabric(scenario.cluster), _span_s(scenario)
+    jobs = make_generator(scenario).draw(rng, count, warm=True)
+    last_s = jobs["submit_s"][-1]
+    timeline = queue_timeline(jobs, fabric.gpus, scenario.scheduling, last_s + span_s)
+    history = place_timeline(jobs, timeline, fabric, placement, scenario.scheduling)
+    moments = int(np.clip(last_s / 2 / span_s, 1, MOMENTS))
+    moments_s = BusyTime(timeline, last_s / 2, last_s).moments(rng, moments, span_s)
+    return cut_windows(history, moments_s, span_s)
+
+
+def _stamp(path: str) -> tuple[int, ...]:
+    """What changes when a file does, so that no pool outlives its trace."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return ()  # The reader words the error.
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+@functools.lru_cache(maxsize=12)
+def _trace_pool(
+    scenario: Scenario, placement: str, split: str, stamp: tuple[int, ...]
+) -> EpisodePool:
+    history, skipped = _trace_history(scenario, placement, stamp)
+    timeline, span_s = history.timeline, _span_s(scenario)
+    # After a long trace's last submission the cluster only drains, as the real one never did.
+    last_s, gpus = history.jobs["submit_s"][-1], history.jobs["gpus"][timeline.job]
+    draining_s = np.maximum(timeline.stop_s, last_s) - np.maximum(timeline.start_s, last_s)
+    if gpus @ draining_s > gpus @ (timeline.stop_s - timeline.start_s) / 2:
+        last_s = np.inf
+    busy, turn = BusyTime(timeline, -np.inf, last_s), len(BLOCK_SPLITS)
+    blocks = int(np.clip(busy.total_s / SHORTEST_BLOCK_S, turn, MOST_BLOCKS)) // turn * turn
+    ours = [block for block in range(blocks) if BLOCK_SPLITS[block % turn] == split]
+
+    def build(index: int) -> list[Window]:
+        rng = np.random.default_rng(ours[index])
+        return cut_windows(history, busy.moments(rng, MOMENTS, span_s, ours[index], blocks), span_s)
+
+    return EpisodePool(len(ours), build, skipped)
+
+
+@functools.lru_cache(maxsize=3)
+def _trace_history(
+    scenario: Scenario, placement: str, stamp: tuple[int, ...]
+) -> tuple[History, dict[str, int]]:
+    # The readers need pandas, which an environment without a trace must not wait for.
+    from tf_gym.importers.trace import read_trace
+
+    path, fabric = str(scenario.workload.trace), build_fabric(scenario.cluster)
+    trace = read_trace(path)
+    jobs, oversized = drop_oversized(trace_jobs(trace, scenario.workload), fabric.gpus)
+    warn_of_skips(path, oversized)
+    jobs = fit_load(jobs, scenario.workload, fabric.gpus)
+    timeline = queue_timeline(jobs, fabric.gpus, scenario.scheduling)
+    history = place_timeline(jobs, timeline, fabric, placement, scenario.scheduling)
+    return history, trace.skipped | oversized

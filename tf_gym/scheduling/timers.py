@@ -1,0 +1,29 @@
+"""One timer for each job, in a tournament tree whose root is the earliest."""
+
+import numpy as np
+
+from tf_gym.support.jit import inner
+
+
+def new_timers(count: int) -> np.ndarray:
+    """Timers that are all off. Entry 1 is always the earliest time."""
+    return np.full(2 << count.bit_length(), np.inf)
+
+
+@inner
+def set_timer(timers: np.ndarray, job: int, time_s: float) -> None:
+    """Sets a job's timer. Infinity turns it off."""
+    at = len(timers) // 2 + job
+    while at > 0 and timers[at] != time_s:
+        timers[at] = time_s
+        time_s = min(time_s, timers[at ^ 1])
+        at //= 2
+
+
+@inner
+def earliest(timers: np.ndarray) -> int:
+    """The job whose timer is next; of several, the first submitted."""
+    at = 1
+    while at < len(timers) // 2:
+        at = 2 * at + (timers[2 * at] != timers[at])
+    return at - len(timers) // 2

@@ -1,0 +1,96 @@
+"""Fitting a trace to a cluster that may be smaller or larger than its own."""
+
+import math
+import warnings
+
+import numpy as np
+
+from tf_gym.scenario.models import MODELS
+from tf_gym.scenario.workload import Workload
+from tf_gym.support.errors import InputError
+from tf_gym.workload.jobs import MAX_JOBS, new_jobs
+from tf_gym.workload.trace import Trace
+
+# A shorter trace is taken to be made by hand, and to mean just what it says.
+FEWEST_JOBS_TO_THIN = 200
+
+
+def trace_jobs(trace: Trace, workload: Workload, seed: int = 0) -> np.ndarray:
+    """A trace as a table of `JOB`s. What it does not state is drawn as for generated jobs."""
+    rng = np.random.default_rng(seed)
+    jobs = new_jobs(workload, rng, trace.submit_s, trace.gpus, trace.duration_s)
+    catalogue = {_plain(name): index for index, name in enumerate(MODELS)}
+    known = {name: catalogue.get(_plain(name), -1) for name in set(trace.model)}
+    model = np.array([known[name] for name in trace.model])
+    tenants = {name: index for index, name in enumerate(sorted(set(trace.tenant) - {""}))}
+    jobs["model"] = np.where(model < 0, jobs["model"], model)
+    jobs["tenant"] = [tenants.get(name, -1) for name in trace.tenant]
+    jobs["demand_w"] = np.where(np.isnan(trace.mean_power_w), jobs["demand_w"], trace.mean_power_w)
+    jobs["active_share"], jobs["idle_gpus"] = trace.active_share, trace.idle_gpus
+    return jobs
+
+
+def drop_oversized(jobs: np.ndarray, cluster_gpus: int) -> tuple[np.ndarray, dict[str, int]]:
+    """The jobs that the cluster can hold, and a count of the others.
+
+    Raises:
+        ValueError: It can hold none.
+    """
+    fits = jobs["gpus"] <= cluster_gpus
+    if not fits.any():
+        raise InputError(
+            f"Every job is larger than the cluster: the smallest needs {jobs['gpus'].min():,} GPUs "
+            f"and there are {cluster_gpus:,}. Use a larger cluster or another trace."
+        )
+    reason = f"larger than the cluster's {cluster_gpus:,} GPUs"
+    return jobs[fits], {} if fits.all() else {reason: int((~fits).sum())}
+
+
+def warn_of_skips(path: str, skipped: dict[str, int]) -> None:
+    """Says, in one warning, which of a trace's jobs are left out and why."""
+    if skipped:
+        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in skipped.items())
+        warnings.warn(
+            f"Skipped {sum(skipped.values()):,} of {path}'s jobs ({reasons}).", stacklevel=2
+        )
+
+
+def offered_load(jobs: np.ndarray, cluster_gpus: int) -> float:
+    """The share of the cluster that the jobs would use, until the last ends, if none waited."""
+    span_s = (jobs["submit_s"] + jobs["duration_s"]).max() - jobs["submit_s"][0]
+    return float((jobs["gpus"] * jobs["duration_s"]).sum() / (cluster_gpus * span_s))
+
+
+def fit_load(jobs: np.ndarray, workload: Workload, cluster_gpus: int) -> np.ndarray:
+    """Brings a trace to `trace_load` if that is set, or down to `load` if it overloads the cluster.
+
+    Copies of the trace, each turned round in time by a random amount, raise the load. A random
+    choice of the last copy's jobs makes up the rest. The draws are the same every time.
+    """
+    load = offered_load(jobs, cluster_gpus)
+    if workload.trace_load is None and (load <= 1 or len(jobs) < FEWEST_JOBS_TO_THIN):
+        return jobs
+    factor = (workload.trace_load or workload.load) / load
+    copies = math.ceil(factor)
+    if copies * len(jobs) > MAX_JOBS:
+        raise InputError(
+            f"workload.trace_load needs {copies:,} copies of the trace, over the limit of "
+            f"{MAX_JOBS:,} jobs. Lower it, or use a smaller cluster."
+        )
+    rng = np.random.default_rng(0)
+    first_s, span_s = jobs["submit_s"][0], np.ptp(jobs["submit_s"])
+    tiled = np.tile(jobs, (copies, 1))
+    tiled["job_id"] += (jobs["job_id"].max() + 1) * np.arange(copies)[:, None]
+    if span_s > 0:
+        turn_s = rng.uniform(0, span_s, (copies - 1, 1))
+        tiled["submit_s"][1:] = first_s + (jobs["submit_s"] - first_s + turn_s) % span_s
+    last = tiled[-1, rng.permutation(len(jobs))]
+    gpu_s = np.cumsum(last["gpus"] * last["duration_s"])
+    kept = np.searchsorted(gpu_s, (factor - copies + 1) * gpu_s[-1]) + 1
+    fitted = np.concatenate([tiled[:-1].ravel(), last[:kept]])
+    return fitted[np.lexsort((fitted["job_id"], fitted["submit_s"]))]
+
+
+def _plain(model: str) -> str:
+    """A model's name without case or punctuation, so that ResNet-50 is resnet50."""
+    return "".join(filter(str.isalnum, model.lower()))

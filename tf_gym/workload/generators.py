@@ -1,0 +1,34 @@
+"""The generators that `workload.generator` can name."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from tf_gym.scenario.scenario import Scenario
+from tf_gym.scenario.workload import Workload
+from tf_gym.workload.philly import PhillyGenerator
+
+
+class Generator(Protocol):
+    """A source of jobs that offers one cluster the load that its workload asks for."""
+
+    jobs_per_s: float
+    mean_duration_s: float
+
+    def draw(self, rng: np.random.Generator, count: int, *, warm: bool) -> np.ndarray:
+        """Draws a table of `JOB`s, none larger than the cluster.
+
+        Args:
+            rng: The only source of chance.
+            count: How many jobs arrive from time 0 on.
+            warm: Whether to put before them the earlier jobs that would still be running.
+        """
+
+
+GENERATORS: dict[str, Callable[[Workload, int], Generator]] = {"philly": PhillyGenerator}
+
+
+def make_generator(scenario: Scenario) -> Generator:
+    """The scenario's generator, scaled to its cluster."""
+    return GENERATORS[scenario.workload.generator](scenario.workload, scenario.cluster.gpus)

@@ -1,0 +1,68 @@
+"""A generator of jobs whose durations and arrivals are fitted to the Philly trace."""
+
+import math
+from statistics import NormalDist
+
+import numpy as np
+
+from tf_gym.scenario.workload import Workload
+from tf_gym.workload.jobs import new_jobs, pick
+
+SHORTEST_S = 1.0
+
+
+class PhillyGenerator:
+    """Log-normal durations, Weibull gaps between arrivals, and sizes independent of both."""
+
+    def __init__(self, workload: Workload, cluster_gpus: int) -> None:
+        self._workload = workload
+        self._sizes, time_share = _fold_sizes(workload, cluster_gpus)
+        self._job_share = time_share / self._sizes
+        self.mean_duration_s = _mean_duration_s(workload)
+        running = workload.load * cluster_gpus * self._job_share.sum()
+        self.jobs_per_s = float(running / self.mean_duration_s)
+
+    def draw(self, rng: np.random.Generator, count: int, *, warm: bool) -> np.ndarray:
+        """Draws `count` jobs, the first at time 0. See `Generator.draw`."""
+        workload = self._workload
+        shape = workload.arrival_shape
+        gap_s = rng.weibull(shape, count) / (math.gamma(1 + 1 / shape) * self.jobs_per_s)
+        submit_s = np.cumsum(gap_s) - gap_s[0]
+        duration_s = rng.lognormal(
+            math.log(workload.median_duration_s), workload.duration_sigma, count
+        )
+        if warm:
+            age_s, length_s = self._under_way(rng)
+            submit_s, duration_s = np.r_[-age_s, submit_s], np.r_[length_s, duration_s]
+        gpus = self._sizes[pick(self._job_share, rng.random(len(submit_s)))]
+        duration_s = np.clip(duration_s, SHORTEST_S, workload.max_duration_s)
+        return new_jobs(workload, rng, submit_s, gpus, duration_s)
+
+    def _under_way(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """The ages and durations of the jobs that a steady state has running, oldest first."""
+        median_s, sigma = self._workload.median_duration_s, self._workload.duration_sigma
+        count = rng.poisson(self.jobs_per_s * median_s * math.exp(sigma**2 / 2))
+        # A job is caught running in proportion to its length, which shifts a log-normal by σ².
+        length_s = rng.lognormal(math.log(median_s) + sigma**2, sigma, count)
+        age_s = length_s * rng.random(count)
+        order = np.argsort(-age_s)
+        order = order[age_s[order] < self._workload.max_duration_s]
+        return age_s[order], length_s[order]
+
+
+def _fold_sizes(workload: Workload, cluster_gpus: int) -> tuple[np.ndarray, np.ndarray]:
+    """Sizes and their shares of GPU time. One that is too large becomes the largest that is not."""
+    sizes, weights = np.array(sorted(workload.gpu_time_by_size.items())).T
+    limit = max(1, int(cluster_gpus * workload.largest_job_share))
+    largest = max(sizes[(sizes <= limit) & (weights > 0)], default=limit)
+    return np.minimum(sizes, largest).astype(np.int64), weights / weights.sum()
+
+
+def _mean_duration_s(workload: Workload) -> float:
+    """The mean of the log-normal, cut off at the longest duration."""
+    median_s, sigma = workload.median_duration_s, workload.duration_sigma
+    if sigma == 0:
+        return min(median_s, workload.max_duration_s)
+    cut, below = math.log(workload.max_duration_s / median_s) / sigma, NormalDist().cdf
+    whole_s = median_s * math.exp(sigma**2 / 2) * below(cut - sigma)
+    return whole_s + workload.max_duration_s * below(-cut)
