@@ -6,7 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
+from tf_gym.cli import calibrate
 from tf_gym.cli.common import say
+from tf_gym.cli.pareto import pareto
 from tf_gym.support.errors import InputError
 from tf_gym.support.version import __version__
 
@@ -16,6 +18,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(calibrate.app, name="calibrate")
+app.command()(pareto)
 
 
 def _print_version(asked: bool) -> None:
