@@ -18,6 +18,8 @@ class Scheduling(Settings):
     promote_ratio: float | None = Field(default=None, ge=0.01)
     # Tiresias packs a model whose largest tensor is over this share of its size.
     skew_limit: Share = 0.5
+    # HiveD divides the cluster into at most this many.
+    virtual_clusters: int = Field(default=4, ge=1, le=1024)
     # Assumed: how long a preempted job holds its new GPUs before it makes progress again.
     preemption_s: float = Field(default=30.0, ge=0, le=86_400)
 

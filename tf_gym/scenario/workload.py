@@ -47,14 +47,39 @@ class Workload(Settings):
     # Log-normal durations and Weibull gaps, measured: python -m benchmarks.fit_philly
     median_duration_s: Duration = 1144.0
     duration_sigma: float = Field(default=2.21, ge=0, le=3)
-    max_duration_s: Duration = 4_628_226.0
-    arrival_shape: float = Field(default=0.45, ge=0.2, le=100)
-    # Assumed. A mix serves jobs from its size up to the next one listed.
+    arrival_shape: float = Field(default=0.46, ge=0.2, le=100)
+    # If set, every job is cut to this length, a trace's too.
+    max_duration_s: Duration | None = None
+    # Assumed, and set to give `default` its burst share. Keys are the smallest sizes served.
     models_by_size: dict[Size, ModelMix] = Field(
         min_length=1,
         default={
-            1: {"resnet50": 6, "vgg16": 2, "bert-large": 2},
-            16: {"resnet50": 2, "vgg16": 2, "bert-large": 4, "gpt-1.3b": 2},
+            1: {
+                "resnet50": 25,
+                "inception3": 15,
+                "vgg16": 15,
+                "deepspeech2": 10,
+                "bert-base": 20,
+                "gpt2": 15,
+            },
+            16: {
+                "resnet50": 5,
+                "resnet152": 5,
+                "vgg16": 10,
+                "vgg19": 5,
+                "bert-base": 5,
+                "bert-large": 35,
+                "gpt-350m": 20,
+                "gpt-760m": 15,
+            },
+            64: {
+                "resnet152": 5,
+                "vgg19": 5,
+                "bert-large": 15,
+                "gpt-760m": 15,
+                "gpt-1.3b": 35,
+                "gpt-2.7b": 25,
+            },
         },
     )
     # Evenly spaced quantiles of busy GPUs' power, lowest to highest, for jobs that state none.

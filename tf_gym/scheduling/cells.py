@@ -8,6 +8,7 @@ from tf_gym.cluster.fabric import Fabric
 from tf_gym.support.jit import inner, kernel
 
 GPU, NODE, RACK, POD, CLUSTER = range(5)
+FREE, HELD = 1, -1
 
 
 class Cells(NamedTuple):
@@ -70,15 +71,15 @@ def take(cells: Cells, node: int, gpus: int, piece: np.void) -> int:
 
 
 @kernel
-def release(cells: Cells, pieces: np.ndarray) -> None:
-    """Frees a run's GPUs."""
+def mark(cells: Cells, pieces: np.ndarray, change: int) -> None:
+    """Frees the held GPUs in `pieces` if `change` is `FREE`, or holds free ones if it is `HELD`."""
     for index in range(len(pieces)):
         node, mask, gpus = pieces[index]["node"], pieces[index]["mask"], 0
-        cells.free_mask[node] |= mask
+        cells.free_mask[node] ^= mask
         while mask:
             mask &= mask - 1
             gpus += 1
-        _count(cells.free, cells.parent, node, gpus)
+        _count(cells.free, cells.parent, node, change * gpus)
 
 
 @inner

@@ -7,7 +7,7 @@ import numpy as np
 from tf_gym.cluster.fabric import Fabric
 from tf_gym.scenario.scheduling import Scheduling
 from tf_gym.scheduling import las
-from tf_gym.scheduling.cells import Cells, new_cells, release
+from tf_gym.scheduling.cells import FREE, Cells, mark, new_cells
 from tf_gym.scheduling.placements import place, placement_rules
 from tf_gym.scheduling.timers import earliest, new_timers, set_timer
 from tf_gym.support.errors import InputError
@@ -42,7 +42,7 @@ def queue_timeline(
     while True:
         timeline = Timeline(np.empty(room, np.int64), np.empty(room), np.empty(room))
         runs = _play_queue(
-            las.new_queue(jobs["gpus"], cluster_gpus, settings),
+            las.new_queue(jobs["gpus"], cluster_gpus, settings, restart_s=0.0),
             jobs["submit_s"].copy(),
             jobs["duration_s"].copy(),
             new_timers(len(jobs)),
@@ -157,7 +157,7 @@ def _play_placement(
     for run in range(len(gpus)):
         while timeline.stop_s[by_stop[stopped]] <= timeline.start_s[run]:
             over = by_stop[stopped]
-            release(cells, pieces[first_piece[over] : first_piece[over + 1]])
+            mark(cells, pieces[first_piece[over] : first_piece[over + 1]], FREE)
             stopped += 1
         first = first_piece[run]
         first_piece[run + 1] = first + place(cells, rules[run], gpus[run], pieces[first:])

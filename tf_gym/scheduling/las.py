@@ -18,6 +18,7 @@ _ENTRY = np.dtype(
         ("before", "i8"),
         ("after", "i8"),
         ("running", "?"),
+        ("preempted", "?"),
         ("since_s", "f8"),  # when the next two were last brought up to date
         ("ran_s", "f8"),
         ("waited_s", "f8"),
@@ -25,7 +26,14 @@ _ENTRY = np.dtype(
     align=True,
 )
 _TOTALS = np.dtype(
-    [("capacity", "i8"), ("demand", "i8"), ("waiting", "i8"), ("promote_ratio", "f8")], align=True
+    [
+        ("capacity", "i8"),
+        ("demand", "i8"),
+        ("waiting", "i8"),
+        ("promote_ratio", "f8"),
+        ("restart_s", "f8"),
+    ],
+    align=True,
 )
 
 
@@ -47,13 +55,17 @@ class Queue(NamedTuple):
     changed: np.ndarray
 
 
-def new_queue(gpus: np.ndarray, capacity: int, settings: Scheduling) -> Queue:
-    """An empty queue for jobs of these sizes, (jobs,), on `capacity` GPUs."""
+def new_queue(gpus: np.ndarray, capacity: int, settings: Scheduling, restart_s: float) -> Queue:
+    """An empty queue for jobs of these sizes, (jobs,), on `capacity` GPUs.
+
+    The first `restart_s` of a resumed run do not count as service. If they did, large jobs could
+    demote and preempt each other for ever without making progress.
+    """
     limits_gpu_s = np.array([*settings.queue_thresholds_gpu_s, np.inf])
     entries = np.zeros(len(gpus) + len(limits_gpu_s), _ENTRY)
     entries["gpus"][: len(gpus)] = gpus
     entries["before"] = entries["after"] = np.arange(len(entries))
-    totals = np.array([(capacity, 0, 0, settings.promote_ratio or np.inf)], _TOTALS)
+    totals = np.array([(capacity, 0, 0, settings.promote_ratio or np.inf, restart_s)], _TOTALS)
     return Queue(entries, totals, limits_gpu_s, new_timers(len(gpus)), np.empty_like(gpus))
 
 
@@ -87,9 +99,12 @@ def decide(queue: Queue, now_s: float) -> int:
     if totals["demand"] > totals["capacity"] or totals["waiting"] > 0:
         changes = _admit(queue)
     for job in queue.changed[:changes]:
-        _tally(entries[job], now_s)
-        entries[job]["running"] = not entries[job]["running"]
-        _wind_timer(queue, job, now_s)
+        entry = entries[job]
+        _tally(entry, now_s)
+        entry["preempted"] |= entry["running"]
+        entry["running"] = not entry["running"]
+        entry["since_s"] += totals["restart_s"] * (entry["running"] and entry["preempted"])
+        _wind_timer(queue, job)
     return changes
 
 
@@ -129,26 +144,26 @@ def _change_level(queue: Queue, job: int, now_s: float) -> None:
     else:
         entry["level"], entry["ran_s"], entry["waited_s"] = 0, 0.0, 0.0
     _move_to_tail(queue.entries, job, len(queue.changed) + entry["level"])
-    _wind_timer(queue, job, now_s)
+    _wind_timer(queue, job)
 
 
 @inner
 def _tally(entry: np.void, now_s: float) -> None:
     if entry["running"]:
-        entry["ran_s"] += now_s - entry["since_s"]
+        entry["ran_s"] += max(0.0, now_s - entry["since_s"])
     elif entry["ran_s"] > 0:
         entry["waited_s"] += now_s - entry["since_s"]
     entry["since_s"] = now_s
 
 
 @inner
-def _wind_timer(queue: Queue, job: int, now_s: float) -> None:
+def _wind_timer(queue: Queue, job: int) -> None:
     entry, left_s = queue.entries[job], np.inf
     if entry["running"]:
         left_s = queue.limits_gpu_s[entry["level"]] / entry["gpus"] - entry["ran_s"]
     elif entry["level"] > 0:
         left_s = queue.totals[0]["promote_ratio"] * entry["ran_s"] - entry["waited_s"]
-    set_timer(queue.timers, job, now_s + max(left_s, 0.0))
+    set_timer(queue.timers, job, entry["since_s"] + max(left_s, 0.0))
 
 
 @inner

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tf_gym.scheduling.history import Timeline
+from tf_gym.scheduling.history import History, Timeline
 
 
 class BusyTime:
@@ -30,3 +30,14 @@ class BusyTime:
         spell = np.searchsorted(self._elapsed_s[:-1], busy_s, side="right") - 1
         moments_s = self._opens_s[spell] + busy_s - self._elapsed_s[spell]
         return np.maximum(self._start_s[spell], np.minimum(moments_s, self._stop_s[spell] - span_s))
+
+
+def steady_until_s(history: History) -> float:
+    """The last submission, after which the cluster only drains, as the real one never did.
+
+    Infinite if most GPU time comes after it, as in a batch of jobs submitted together.
+    """
+    job, start_s, stop_s = history.timeline
+    last_s, gpus = float(history.jobs["submit_s"][-1]), history.jobs["gpus"][job]
+    draining_s = np.maximum(stop_s, last_s) - np.maximum(start_s, last_s)
+    return last_s if gpus @ draining_s < gpus @ (stop_s - start_s) / 2 else np.inf

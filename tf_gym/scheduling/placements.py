@@ -6,6 +6,7 @@ from tf_gym.scenario.models import MODELS
 from tf_gym.scenario.scheduling import Scheduling
 from tf_gym.scheduling.cells import CLUSTER, GPU, NODE, POD, RACK, Cells, take
 from tf_gym.support.jit import inner, kernel
+from tf_gym.workload.runs import PIECE
 
 PLACEMENTS = ("tiresias", "hived", "recorded")
 LOWEST_NUMBERED, FEWEST_NODES, BUDDY = range(3)
@@ -19,9 +20,17 @@ def placement_rules(placement: str, models: np.ndarray, settings: Scheduling) ->
     return np.where(skew[models] > settings.skew_limit, FEWEST_NODES, LOWEST_NUMBERED)
 
 
+def allocate(cells: Cells, rule: int, gpus: int) -> np.ndarray:
+    """Takes `gpus` free GPUs by a rule, and returns them as `PIECE`s."""
+    if gpus > cells.free[-1]:
+        raise RuntimeError(f"A job of {gpus} GPUs cannot be placed on {cells.free[-1]}.")
+    pieces = np.empty(gpus, PIECE)
+    return pieces[: place(cells, rule, gpus, pieces)]
+
+
 @kernel
 def place(cells: Cells, rule: int, gpus: int, pieces: np.ndarray) -> int:
-    """Takes `gpus` free GPUs. Writes them to `pieces` in node order and returns how many it used."""
+    """Takes `gpus` free GPUs. Fills `pieces` in node order, and returns how many it filled."""
     if rule == LOWEST_NUMBERED:
         count = _lowest_numbered(cells, gpus, pieces)
     elif rule == FEWEST_NODES:

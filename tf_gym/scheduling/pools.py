@@ -10,10 +10,9 @@ import numpy as np
 from tf_gym.cluster.fabric import build_fabric
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.scheduling.history import History, cut_windows, place_timeline, queue_timeline
-from tf_gym.scheduling.moments import BusyTime
+from tf_gym.scheduling.moments import BusyTime, steady_until_s
 from tf_gym.scheduling.placements import PLACEMENTS
 from tf_gym.support.errors import InputError, unknown
-from tf_gym.workload.fitting import drop_oversized, fit_load, trace_jobs, warn_of_skips
 from tf_gym.workload.generators import make_generator
 from tf_gym.workload.jobs import MAX_JOBS
 from tf_gym.workload.runs import Window
@@ -81,7 +80,7 @@ def _span_s(scenario: Scenario) -> float:
 @functools.lru_cache(maxsize=12)
 def _generated_pool(scenario: Scenario, placement: str, split: str) -> EpisodePool:
     if placement == "recorded":
-        raise InputError("The placement 'recorded' needs a trace. Give one that lists hosts.")
+        raise InputError("'recorded' needs a trace. Give one with each job's start and hosts.")
     generator = make_generator(scenario)
     warm_up_s = WARM_UP_DURATIONS * generator.mean_duration_s
     # Arrivals are bursty, so a fixed count needs some slack to outlast a window.
@@ -125,13 +124,8 @@ def _trace_pool(
     scenario: Scenario, placement: str, split: str, stamp: tuple[int, ...]
 ) -> EpisodePool:
     history, skipped = _trace_history(scenario, placement, stamp)
-    timeline, span_s = history.timeline, _span_s(scenario)
-    # After a long trace's last submission the cluster only drains, as the real one never did.
-    last_s, gpus = history.jobs["submit_s"][-1], history.jobs["gpus"][timeline.job]
-    draining_s = np.maximum(timeline.stop_s, last_s) - np.maximum(timeline.start_s, last_s)
-    if gpus @ draining_s > gpus @ (timeline.stop_s - timeline.start_s) / 2:
-        last_s = np.inf
-    busy, turn = BusyTime(timeline, -np.inf, last_s), len(BLOCK_SPLITS)
+    busy = BusyTime(history.timeline, -np.inf, steady_until_s(history))
+    span_s, turn = _span_s(scenario), len(BLOCK_SPLITS)
     blocks = int(np.clip(busy.total_s / SHORTEST_BLOCK_S, turn, MOST_BLOCKS)) // turn * turn
     ours = [block for block in range(blocks) if BLOCK_SPLITS[block % turn] == split]
 
@@ -146,14 +140,7 @@ def _trace_pool(
 def _trace_history(
     scenario: Scenario, placement: str, stamp: tuple[int, ...]
 ) -> tuple[History, dict[str, int]]:
-    # The readers need pandas, which an environment without a trace must not wait for.
-    from tf_gym.importers.trace import read_trace
+    # An environment without a trace should not wait for the readers to load.
+    from tf_gym.scheduling.traces import trace_history
 
-    path, fabric = str(scenario.workload.trace), build_fabric(scenario.cluster)
-    trace = read_trace(path)
-    jobs, oversized = drop_oversized(trace_jobs(trace, scenario.workload), fabric.gpus)
-    warn_of_skips(path, oversized)
-    jobs = fit_load(jobs, scenario.workload, fabric.gpus)
-    timeline = queue_timeline(jobs, fabric.gpus, scenario.scheduling)
-    history = place_timeline(jobs, timeline, fabric, placement, scenario.scheduling)
-    return history, trace.skipped | oversized
+    return trace_history(scenario, placement)

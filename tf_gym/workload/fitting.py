@@ -18,7 +18,8 @@ FEWEST_JOBS_TO_THIN = 200
 def trace_jobs(trace: Trace, workload: Workload, seed: int = 0) -> np.ndarray:
     """A trace as a table of `JOB`s. What it does not state is drawn as for generated jobs."""
     rng = np.random.default_rng(seed)
-    jobs = new_jobs(workload, rng, trace.submit_s, trace.gpus, trace.duration_s)
+    duration_s = np.minimum(trace.duration_s, workload.max_duration_s or np.inf)
+    jobs = new_jobs(workload, rng, trace.submit_s, trace.gpus, duration_s)
     catalogue = {_plain(name): index for index, name in enumerate(MODELS)}
     known = {name: catalogue.get(_plain(name), -1) for name in set(trace.model)}
     model = np.array([known[name] for name in trace.model])

@@ -8,7 +8,8 @@ import numpy as np
 from tf_gym.scenario.workload import Workload
 from tf_gym.workload.jobs import new_jobs, pick
 
-SHORTEST_S = 1.0
+# The shortest and longest jobs in the trace.
+SHORTEST_S, LONGEST_S = 1.0, 4_628_226.0
 
 
 class PhillyGenerator:
@@ -18,7 +19,8 @@ class PhillyGenerator:
         self._workload = workload
         self._sizes, time_share = _fold_sizes(workload, cluster_gpus)
         self._job_share = time_share / self._sizes
-        self.mean_duration_s = _mean_duration_s(workload)
+        self._longest_s = workload.max_duration_s or LONGEST_S
+        self.mean_duration_s = _mean_duration_s(workload, self._longest_s)
         running = workload.load * cluster_gpus * self._job_share.sum()
         self.jobs_per_s = float(running / self.mean_duration_s)
 
@@ -35,7 +37,7 @@ class PhillyGenerator:
             age_s, length_s = self._under_way(rng)
             submit_s, duration_s = np.r_[-age_s, submit_s], np.r_[length_s, duration_s]
         gpus = self._sizes[pick(self._job_share, rng.random(len(submit_s)))]
-        duration_s = np.clip(duration_s, SHORTEST_S, workload.max_duration_s)
+        duration_s = np.clip(duration_s, SHORTEST_S, self._longest_s)
         return new_jobs(workload, rng, submit_s, gpus, duration_s)
 
     def _under_way(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -46,7 +48,7 @@ class PhillyGenerator:
         length_s = rng.lognormal(math.log(median_s) + sigma**2, sigma, count)
         age_s = length_s * rng.random(count)
         order = np.argsort(-age_s)
-        order = order[age_s[order] < self._workload.max_duration_s]
+        order = order[age_s[order] < self._longest_s]
         return age_s[order], length_s[order]
 
 
@@ -58,11 +60,11 @@ def _fold_sizes(workload: Workload, cluster_gpus: int) -> tuple[np.ndarray, np.n
     return np.minimum(sizes, largest).astype(np.int64), weights / weights.sum()
 
 
-def _mean_duration_s(workload: Workload) -> float:
+def _mean_duration_s(workload: Workload, longest_s: float) -> float:
     """The mean of the log-normal, cut off at the longest duration."""
     median_s, sigma = workload.median_duration_s, workload.duration_sigma
     if sigma == 0:
-        return min(median_s, workload.max_duration_s)
-    cut, below = math.log(workload.max_duration_s / median_s) / sigma, NormalDist().cdf
+        return min(median_s, longest_s)
+    cut, below = math.log(longest_s / median_s) / sigma, NormalDist().cdf
     whole_s = median_s * math.exp(sigma**2 / 2) * below(cut - sigma)
-    return whole_s + workload.max_duration_s * below(-cut)
+    return whole_s + longest_s * below(-cut)

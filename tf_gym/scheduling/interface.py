@@ -1,0 +1,162 @@
+"""What a whole scheduler is, what it can do to a cluster, and the loop that joins the two."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from tf_gym.cluster.fabric import build_fabric
+from tf_gym.scenario.scenario import Scenario
+from tf_gym.scheduling.history import History, Timeline
+
+
+class Recording(NamedTuple):
+    """When each job really started, and on which nodes."""
+
+    start_s: list[float]
+    nodes: list[tuple[int, ...]]
+
+
+class Setup(NamedTuple):
+    """What is to be scheduled. Everywhere, a job is its position in `jobs`.
+
+    Attributes:
+        scenario: The cluster and the schedulers' settings.
+        jobs: A table of `JOB`s, none larger than the cluster.
+        nominal: Whether jobs keep their durations wherever they run, and preemption is free.
+        recording: For the `recorded` scheduler.
+    """
+
+    scenario: Scenario
+    jobs: np.ndarray
+    nominal: bool = False
+    recording: Recording | None = None
+
+    @property
+    def restart_s(self) -> float:
+        """How long a preempted job holds its new GPUs before it makes progress."""
+        return 0.0 if self.nominal else self.scenario.scheduling.preemption_s
+
+
+class Machines(ABC):
+    """The cluster as a scheduler drives it. It charges for preemption, and logs every run.
+
+    Attributes:
+        now_s: The clock.
+        running: Each running job's GPUs, as `PIECE`s.
+        left_gpu_s: Each job's work still to do when it last stopped, at the size it asked for.
+    """
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.now_s = 0.0
+        self.running: dict[int, np.ndarray] = {}
+        self.left_gpu_s: list[float] = (setup.jobs["gpus"] * setup.jobs["duration_s"]).tolist()
+        self._runs: list[list] = []
+        self._latest: dict[int, tuple[list, float]] = {}
+
+    def start(self, job: int, pieces: np.ndarray, work_scale: float = 1.0) -> None:
+        """Starts or resumes a job.
+
+        Args:
+            job: One that has been submitted and is not running.
+            pieces: Its GPUs, in node order. There may be more or fewer than it asked for.
+            work_scale: The GPU time that it needs at this size, over that at the size it asked for.
+        """
+        gpus = sum(mask.bit_count() for mask in pieces["mask"].tolist())
+        restart_gpu_s = self.setup.restart_s * gpus * (job in self._latest)
+        self._runs.append([job, self.now_s, math.inf, pieces])
+        self._latest[job] = self._runs[-1], work_scale
+        self.running[job] = pieces
+        self._launch(job, gpus, self.left_gpu_s[job] * work_scale + restart_gpu_s)
+
+    def stop(self, job: int) -> None:
+        """Preempts a job. It keeps its progress, and pays for a restart when it resumes."""
+        run, work_scale = self._latest[job]
+        run[2] = self.now_s
+        del self.running[job]
+        self.left_gpu_s[job] = min(self.left_gpu_s[job], max(0.0, self._halt(job) / work_scale))
+
+    @abstractmethod
+    def adjust(self, job: int, **values: float) -> None:
+        """Sets a running job's `max_limit`, `drag` or `gpu_share`, until it stops."""
+
+    @abstractmethod
+    def advance(self, until_s: float) -> list[int]:
+        """Moves the clock to `until_s` at most. Returns the jobs, still running, that are done."""
+
+    @abstractmethod
+    def _launch(self, job: int, gpus: int, work_gpu_s: float) -> None:
+        """Sets a job to work on `running[job]`."""
+
+    @abstractmethod
+    def _halt(self, job: int) -> float:
+        """Ends a run. Returns how much of the work that it was launched with is undone."""
+
+    def history(self) -> History:
+        """Every run so far."""
+        job, start_s, stop_s, pieces = zip(*self._runs, strict=True)
+        timeline = Timeline(np.array(job), np.array(start_s), np.array(stop_s))
+        # Joining bytes is many times faster than concatenating record arrays.
+        joined = np.frombuffer(b"".join(piece.tobytes() for piece in pieces), pieces[0].dtype)
+        return History(self.setup.jobs, timeline, np.cumsum([0, *map(len, pieces)]), joined)
+
+
+class Scheduler(ABC):
+    """Decides when and where jobs run. It keeps its own account of which GPUs are free.
+
+    Attributes:
+        jobs_per_gpu: The most jobs that it puts on one GPU.
+        gpus: The size that each job asks for.
+    """
+
+    jobs_per_gpu = 1
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.fabric = build_fabric(setup.scenario.cluster)
+        self.gpus: list[int] = setup.jobs["gpus"].tolist()
+
+    @abstractmethod
+    def submit(self, job: int) -> None:
+        """Notes that a job has arrived."""
+
+    @abstractmethod
+    def finish(self, job: int, pieces: np.ndarray) -> None:
+        """Notes that a job is done, and has left these GPUs."""
+
+    @abstractmethod
+    def decide(self, machines: Machines) -> float:
+        """Starts, stops and adjusts jobs, after a moment's completions and arrivals.
+
+        Returns:
+            When to be asked again if no job arrives or finishes first; infinity for never.
+        """
+
+
+def play(
+    scheduler: Scheduler, machines: Machines, report: Callable[[float], None] | None = None
+) -> History:
+    """Runs every job until its work is done. `report` is told the share of jobs finished."""
+    submit_s = [*scheduler.setup.jobs["submit_s"].tolist(), math.inf]
+    total, arrived, finished, wake_s = len(submit_s) - 1, 0, 0, math.inf
+    while finished < total:
+        until_s = min(submit_s[arrived], wake_s)
+        if until_s == math.inf and not machines.running:
+            raise RuntimeError(f"{type(scheduler).__name__} leaves {total - finished} jobs unrun.")
+        done = machines.advance(until_s)
+        for job in done:
+            pieces = machines.running[job]
+            machines.stop(job)
+            scheduler.finish(job, pieces)
+            finished += 1
+            if report and finished % (total // 100 + 1) == 0:
+                report(finished / total)
+        while submit_s[arrived] <= machines.now_s:
+            scheduler.submit(arrived)
+            arrived += 1
+        if done or machines.now_s >= until_s:
+            wake_s = scheduler.decide(machines)
+    return machines.history()

@@ -1,0 +1,37 @@
+"""A reimplementation of Tiresias (Gu et al., NSDI 2019)."""
+
+import numpy as np
+
+from tf_gym.scheduling import las
+from tf_gym.scheduling.cells import FREE, mark, new_cells
+from tf_gym.scheduling.interface import Machines, Scheduler, Setup
+from tf_gym.scheduling.placements import allocate, placement_rules
+
+
+class Tiresias(Scheduler):
+    """The 2D-LAS queue, with preemption and promotion, and placement by tensor skew."""
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        settings = setup.scenario.scheduling
+        self._cells = new_cells(self.fabric)
+        self._queue = las.new_queue(setup.jobs["gpus"], self.fabric.gpus, settings, setup.restart_s)
+        self._rules = placement_rules("tiresias", setup.jobs["model"], settings).tolist()
+
+    def submit(self, job: int) -> None:
+        las.submit(self._queue, job)
+
+    def finish(self, job: int, pieces: np.ndarray) -> None:
+        las.finish(self._queue, job)
+        mark(self._cells, pieces, FREE)
+
+    def decide(self, machines: Machines) -> float:
+        changed = self._queue.changed[: las.decide(self._queue, machines.now_s)].tolist()
+        # The preempted go first, to make room.
+        for job in sorted(changed, key=lambda job: job not in machines.running):
+            if job in machines.running:
+                mark(self._cells, machines.running[job], FREE)
+                machines.stop(job)
+            else:
+                machines.start(job, allocate(self._cells, self._rules[job], self.gpus[job]))
+        return float(self._queue.timers[1])
