@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from tf_gym.cli import calibrate
+from tf_gym.cli import import_commands
 from tf_gym.cli.common import say
 from tf_gym.cli.pareto import pareto
 from tf_gym.support.errors import InputError
@@ -18,6 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(import_commands.app, name="import")
 app.add_typer(calibrate.app, name="calibrate")
 app.command()(pareto)
 

@@ -116,8 +116,10 @@ def _midnight(day: str, day_first: bool | None) -> float:
     try:
         # dateutil fills in what is absent, so a whole date is one that ignores the default.
         first, second = (
-            dateutil.parse(day[:60], default, dayfirst=bool(match and day_first), ignoretz=True)
-            for default in (datetime(2000, 1, 1), datetime(2004, 3, 2))
+            dateutil.parse(
+                day[:60], default=fill, dayfirst=bool(match and day_first), ignoretz=True
+            )
+            for fill in (datetime(2000, 1, 1), datetime(2004, 3, 2))
         )
     except (ValueError, ArithmeticError):
         raise ValueError(_NOT_A_DATE) from None

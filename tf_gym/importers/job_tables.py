@@ -79,7 +79,7 @@ def read_job_table(stream: TextStream, layout: Layout) -> Trace:
         unfit[NEVER_STARTED] = np.isnan(fields["start_s"])
     if "state" in table:
         unfit[STILL_RUNNING] = np.array([s.upper() == "RUNNING" for s in table.text("state")], bool)
-    if table.has_dates("submit_s") or (fields["submit_s"] > 1e9).all():
+    if table.has_dates("submit_s") or np.nanmin(fields["submit_s"], initial=np.inf) > 1e9:
         epoch_s = 0.0
     return build_trace(table.path, fields, table.skipped, epoch_s, unfit)
 
@@ -132,7 +132,6 @@ def _read_about(table: Table) -> float | None:
             except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
                 raise table.fault("skipped", row, "is not counts by reason. Clear it") from None
     origins = table.numbers("origin_epoch_s")
-    table.require("origin_epoch_s", ~(abs(origins) > 1e10), "is not a Unix time. Clear it")
     return next((float(origin) for origin in origins[~np.isnan(origins)]), None)
 
 

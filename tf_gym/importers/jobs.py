@@ -11,6 +11,7 @@ from tf_gym.workload.trace import Trace
 
 MAX_JOB_GPUS = 2**20
 MAX_TIME_S = 10 * 365.25 * 86_400
+MAX_EPOCH_S = 1e10
 
 NO_GPUS = "no GPUs"
 NEVER_STARTED = "never started"
@@ -50,6 +51,7 @@ def build_trace(
         NO_GPUS: ~(gpus > 0),
         "impossible GPU count": (gpus > MAX_JOB_GPUS) | (gpus != np.floor(gpus)),
         "no submit time": np.isnan(submit_s),
+        "impossible date": (epoch_s is not None) & (abs(submit_s + (epoch_s or 0)) > MAX_EPOCH_S),
         "no run time": ~(duration_s > 0),
         "run time over ten years": duration_s > MAX_TIME_S,
     }

@@ -70,6 +70,8 @@ def find_header(stream: TextStream, known: Collection[str]) -> Layout | None:
 def headless(stream: TextStream, columns: Sequence[str]) -> Layout:
     """The layout of a file whose fields are `columns`, in that order."""
     lines = [line for line in _first_lines(stream) if line.strip()]
+    if spans := _aligned_spans(lines, len(columns)):
+        return Layout(columns, 0, " ", False, spans)
     gaps = [gap for line in lines[:3] for gap in re.findall(r"[^\w\s\"]{1,8}", line[:2000])]
     # The longest first, so that `|#` is not taken for `|`.
     longer = sorted({gap for gap in gaps if len(set(gap)) > 1}, key=lambda gap: (-len(gap), gap))
@@ -92,6 +94,11 @@ def headless(stream: TextStream, columns: Sequence[str]) -> Layout:
             "Name every field, in order."
         )
     return best
+
+
+def first_rows(stream: TextStream, delimiter: str) -> list[Sequence[str]]:
+    """The cells of the first lines."""
+    return [_layout(line, 0, delimiter).header for line in _first_lines(stream)]
 
 
 def split_rows(stream: TextStream, layout: Layout) -> Iterator[tuple[int, list[str]]]:
@@ -132,6 +139,15 @@ def _rejoined(lines: Iterator[tuple[int, str]], layout: Layout) -> Iterator[tupl
             yield number, row
     if pending:
         yield first, pending
+
+
+def _aligned_spans(lines: list[str], count: int) -> list[tuple[int, int]]:
+    """The columns of `count` padded fields, from the places that are blank in every line."""
+    if len({len(line) for line in lines}) != 1 or not all("  " in line for line in lines):
+        return []
+    filled = "".join("x" if set(chars) != {" "} else " " for chars in zip(*lines, strict=True))
+    spans = [match.span() for match in re.finditer("x+", filled)]
+    return spans if len(spans) == count and not any(", " in line for line in lines) else []
 
 
 def _first_lines(stream: TextStream) -> list[str]:

@@ -1,17 +1,23 @@
 """Building one scenario file from several imports and calibrations."""
 
+import filecmp
+import itertools
 from collections.abc import Iterator, Mapping
 from functools import reduce
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import tomlkit
 
+from tf_gym.importers.hostlist import expand
+from tf_gym.importers.job_tables import write_trace
 from tf_gym.importers.streams import PathLike
-from tf_gym.scenario.loading import MAX_TOML_BYTES, load_scenario, read_toml
+from tf_gym.scenario.loading import MAX_TOML_BYTES, fold_case, load_scenario
 from tf_gym.scenario.scenario import FORMAT_VERSION, Scenario
 from tf_gym.support.errors import InputError
-from tf_gym.support.files import read_text, write_text
+from tf_gym.support.files import read_text, write_bytes, write_text
+from tf_gym.workload.trace import Trace
 
 ASSUMED = "assumed: the default"
 BY_HAND = "set by hand"
@@ -24,68 +30,144 @@ IMPORTANT = (
     "cluster.nic_gbps",
     "cluster.rack_uplink_gbps",
     "cluster.pod_uplink_gbps",
-    "cluster.hop_latency_s",
+    "power.curves",
     "power.host_w_per_gpu",
     "workload.trace",
+    "workload.gpu_power_quantiles_w",
     "workload.communication_scale",
     "disturbances.traffic",
     "disturbances.stragglers",
 )
+_JOBS_CHECKED = 5000
 
 
-def update_site(path: PathLike, values: Mapping[str, Any], source: str) -> Scenario:
+def update_site(
+    path: PathLike,
+    values: Mapping[str, Any],
+    source: str,
+    by_hand: Mapping[str, Any] | None = None,
+) -> Scenario:
     """Merges values into a scenario file, keeping its other values and its comments.
 
     Args:
         path: The TOML file. It is created if absent, and untouched if anything is wrong.
-        values: A nested dict of settings.
+        values: A nested dict of settings. None leaves a setting as it is.
         source: Where they came from, such as a file's name. `sources` records each value as
             "measured: <source>".
+        by_hand: More settings, which the user gave.
 
     Returns:
         The scenario that the file now holds.
     """
-    text, scenario = draft_site(path, values, source)
+    text = _draft(Path(path), {f"measured: {source}": values, BY_HAND: by_hand or {}})
     write_text(Path(path), text)
-    return scenario
+    return load_scenario(Path(path))
 
 
-def draft_site(path: PathLike, values: Mapping[str, Any], source: str) -> tuple[str, Scenario]:
-    """The text that `update_site` would write, validated, and its scenario."""
-    document = _open(Path(path))
-    sources = document.setdefault("sources", tomlkit.table())
-    for keys, value in _leaves(values):
-        section = reduce(lambda table, key: table.setdefault(key, {}), keys[:-1], document)
-        section[keys[-1]] = _item(value)
-        sources[".".join(keys)] = f"measured: {source}"
-    written = {".".join(keys) + "." for keys, _ in _leaves(document.unwrap())}
-    for key in IMPORTANT:
-        if sources.get(key, ASSUMED) == ASSUMED:
-            by_hand = any(name.startswith(f"{key}.") for name in written)
-            sources[key] = BY_HAND if by_hand else ASSUMED
-    text = tomlkit.dumps(document)
+def add_trace(path: PathLike, trace: Trace, source: str) -> Scenario:
+    """Makes a trace a site's workload, as a CSV beside the site's file. Nothing is overwritten."""
+    site = Path(path)
+    _open(site)
+    with TemporaryDirectory() as folder:
+        scratch = Path(folder, "jobs.csv")
+        write_trace(scratch, trace)
+        for number in itertools.count(1):
+            ending = f"-{number}" if number > 1 else ""
+            copy = site.resolve().with_name(f"{site.stem}.jobs{ending}.csv")
+            new = not copy.exists() and not copy.is_symlink()
+            if new or (copy.is_file() and filecmp.cmp(scratch, copy, shallow=False)):
+                break
+        if new:
+            write_bytes(copy, scratch.read_bytes())
     try:
-        return text, load_scenario(tomlkit.parse(text).unwrap())
-    except InputError as error:
-        raise InputError(f"{path} is unchanged, as {source} would spoil it. {error}") from None
+        return update_site(site, {"workload": {"trace": copy.name}}, source)
+    except InputError:
+        if new:
+            copy.unlink()
+        raise
 
 
 def assumed_keys(scenario: Scenario) -> list[str]:
-    """The important settings that are still at their defaults."""
-    return [key for key, source in scenario.sources.items() if source == ASSUMED]
+    """The important settings that are marked as assumed and have not been edited since."""
+    marked = [key for key in IMPORTANT if scenario.sources.get(key) == ASSUMED]
+    pair = (scenario, Scenario())
+    values = {key: [reduce(getattr, key.split("."), one) for one in pair] for key in marked}
+    return [key for key, (now, default) in values.items() if now == default]
+
+
+def mismatches(trace: Trace, scenario: Scenario) -> Iterator[str]:
+    """Yields the ways in which a sample of the jobs contradicts the site's cluster."""
+    cluster = scenario.cluster
+    step = max(1, len(trace) // _JOBS_CHECKED)
+    hosts: set[str] = set()
+    most = 0
+    for node_list, gpus in set(zip(trace.node_list[::step], trace.gpus[::step], strict=True)):
+        try:
+            names = expand(node_list)
+        except InputError as error:
+            yield str(error)
+            return
+        hosts.update(names)
+        most = max(most, -(-gpus // len(names)) if names else 0)
+    largest = max(rack.gpus_per_node or cluster.gpus_per_node for rack in cluster.layout)
+    if most > largest or (0 < most < largest and "cluster.gpus_per_node" in assumed_keys(scenario)):
+        yield (
+            f"Jobs use up to {most} GPUs a node, but the site's nodes have {largest}. "
+            "Check cluster.gpus_per_node."
+        )
+    known = {host for rack in cluster.racks for host in rack.hosts}
+    if known and (strangers := sorted(hosts - known)):
+        yield (
+            f"Jobs ran on hosts that are in no rack, such as {', '.join(strangers[:3])}. "
+            "Import a topology that has them."
+        )
+
+
+def _draft(path: Path, changes: Mapping[str, Mapping[str, Any]]) -> str:
+    """The file's new text, validated. `changes` holds settings under the mark that they get."""
+    document = _open(path)
+    # Taken out and put back, so that it stays last.
+    sources = document.pop(_spelling(document, "sources"), None) or tomlkit.table()
+    for mark, values in changes.items():
+        for keys, value in _leaves(fold_case(values)):
+            section = document
+            for key in keys[:-1]:
+                section = section.setdefault(_spelling(section, key), {})
+                if not isinstance(section, Mapping):
+                    raise InputError(f"{key} has no setting {keys[-1]}. Check the key.")
+            section[_spelling(section, keys[-1])] = _item(value)
+            sources[".".join(keys)] = mark
+    written = [".".join(keys) + "." for keys, _ in _leaves(fold_case(document.unwrap()))]
+    for key in IMPORTANT:
+        if any(name.startswith(f"{key}.") for name in sources):
+            sources.pop(key, None)
+        elif sources.get(key, ASSUMED) == ASSUMED:
+            by_hand = any(name.startswith(f"{key}.") for name in written)
+            sources[key] = BY_HAND if by_hand else ASSUMED
+    document["sources"] = sources
+    text = tomlkit.dumps(document).encode(errors="replace").decode()
+    try:
+        load_scenario(fold_case(tomlkit.parse(text).unwrap()))
+    except InputError as error:
+        raise InputError(f"{path} is unchanged. {error}") from None
+    return text
 
 
 def _open(path: Path) -> Any:
     if path.suffix.lower() != ".toml":
         raise InputError(f"--into takes a scenario file, not {path}. Give a name ending in .toml.")
-    if not path.exists():
-        return tomlkit.parse(f"format_version = {FORMAT_VERSION}\n")
-    # What is there must be a scenario already, so that another program's file is never edited.
-    load_scenario(path)
-    document = tomlkit.parse(read_text(path, MAX_TOML_BYTES))
-    if "format_version" not in read_toml(path):
-        document["format_version"] = FORMAT_VERSION
+    document = tomlkit.document()
+    if path.exists():
+        # It must be a scenario already, so that another program's file is never edited.
+        load_scenario(path)
+        document = tomlkit.parse(read_text(path, MAX_TOML_BYTES).replace("\u00a0", " "))
+    document.setdefault(_spelling(document, "format_version"), FORMAT_VERSION)
     return document
+
+
+def _spelling(section: Mapping[str, Any], key: str) -> str:
+    """A key in the letter case that the file already uses."""
+    return next((name for name in section if name.lower() == key), key)
 
 
 def _leaves(values: Mapping[str, Any]) -> Iterator[tuple[tuple[str, ...], Any]]:
@@ -98,7 +180,7 @@ def _leaves(values: Mapping[str, Any]) -> Iterator[tuple[tuple[str, ...], Any]]:
 
 def _item(value: Any) -> Any:
     """Writes a list of records, such as racks, one to a line."""
-    if not (isinstance(value, list | tuple) and value and isinstance(value[0], Mapping)):
+    if not (isinstance(value, list | tuple) and value and all(isinstance(v, dict) for v in value)):
         return value
     rows = tomlkit.array()
     for record in value:

@@ -10,7 +10,7 @@ from tf_gym.importers.cells import is_missing
 from tf_gym.importers.jobs import NEVER_STARTED, NO_GPUS, STILL_RUNNING, build_trace
 from tf_gym.importers.layout import Layout
 from tf_gym.importers.streams import TextStream
-from tf_gym.importers.tables import TEXT, Table, locate, read_rows
+from tf_gym.importers.tables import Table, locate, read_rows
 from tf_gym.support.errors import InputError
 from tf_gym.workload.trace import Trace
 
@@ -66,7 +66,7 @@ def read_slurm_table(stream: TextStream, layout: Layout) -> Trace:
     """Reads finished jobs. Each array task, and each run of a requeued job, is a job."""
     _check_columns(stream.path, layout)
     table = read_rows(stream, layout, COLUMNS, mend=_mender(layout))
-    if layout.delimiter == "," and table.skipped and not len(table):
+    if layout.delimiter == "," and table.skipped and _has_bare_commas(stream):
         raise InputError(
             f"{stream.path} has commas both between fields and inside them. Run: {SACCT_COMMAND}"
         )
@@ -140,6 +140,10 @@ def _mender(layout: Layout) -> Callable[[list[str]], list[str] | None]:
     return mend
 
 
+def _has_bare_commas(stream: TextStream) -> bool:
+    return '"' not in stream.head and bool(re.search(r"=\w+,[\w/:]+=", stream.head))
+
+
 def _refuse_cut_cells(table: Table) -> None:
     for name in table.columns.keys() - {"Account", "User", "State", "Cluster", "NodeList"}:
         whole = ~np.strings.endswith(table.text(name), "+")
@@ -173,7 +177,7 @@ def _node_lists(cells: np.ndarray) -> np.ndarray:
             return re.sub(r"[\[\]' ]", "", cell)
         return "" if is_missing(cell) or cell.endswith("+") else cell
 
-    return np.fromiter(map(clean, cells), TEXT, len(cells))
+    return np.array([clean(cell) for cell in cells], object)
 
 
 def _gpus(table: Table) -> np.ndarray:

@@ -45,6 +45,7 @@ class TextStream:
 
     Attributes:
         head: Its first 262,144 characters, from which to tell its format.
+        ends_in_newline: Whether the last line read was whole.
     """
 
     def __init__(self, path: PathLike, file: io.BufferedReader, progress: Progress) -> None:
@@ -52,6 +53,7 @@ class TextStream:
         self._file, self._progress = file, progress
         self._size = os.fstat(file.fileno()).st_size
         self._chars = 0
+        self.ends_in_newline = True
         self._check_size(self._size)
         data: Any = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
         encoding = self._encoding(data.peek(8)[:8])
@@ -74,6 +76,7 @@ class TextStream:
                     f"{self.path} has a line over the limit of {MAX_LINE_CHARS:,} characters. "
                     "Check that it is the right file."
                 )
+            self.ends_in_newline = lines[-1].endswith(("\n", "\r"))
             yield from lines
             block = self._read(_BLOCK)
 

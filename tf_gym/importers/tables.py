@@ -194,21 +194,30 @@ def read_rows(
             )
     skipped = Counter[str]()
     rows = _whole_rows(stream, layout, mend, skipped)
-    parts = {name: [np.empty(0, TEXT)] for name in where}
-    lines = [np.empty(0, int)]
-    count = 0
     positions = list(where.values())
     picked = ((number, *[row[at].strip() for at in positions]) for number, row in rows)
-    while batch := list(islice(picked, _BATCH)):
-        numbers, *columns = zip(*batch, strict=True)
-        lines.append(np.array(numbers))
-        for name, column in zip(where, columns, strict=True):
-            parts[name].append(np.array(column, TEXT))
-        count += len(batch)
-        check_row_count(stream.path, count)
     titles = {name: layout.header[position] for name, position in where.items()}
-    joined = {name: np.concatenate(parts.pop(name)) for name in where}
-    return Table(stream.path, joined, titles, np.concatenate(lines), skipped, layout.delimiter)
+    return collect_rows(stream.path, titles, picked, skipped, layout.delimiter)
+
+
+def collect_rows(
+    path: str,
+    titles: dict[str, str],
+    rows: Iterator[tuple[int | str, ...]],
+    skipped: Counter[str],
+    delimiter: str,
+) -> Table:
+    """Builds a table from rows of a line number and then a cell for each of `titles`."""
+    parts = {name: [np.empty(0, TEXT)] for name in titles}
+    lines = [np.empty(0, int)]
+    while batch := list(islice(rows, _BATCH)):
+        numbers, *columns = zip(*batch, strict=True)
+        check_row_count(path, (len(lines) - 1) * _BATCH + len(batch))
+        lines.append(np.array(numbers))
+        for name, column in zip(titles, columns, strict=True):
+            parts[name].append(np.array(column, TEXT))
+    joined = {name: np.concatenate(parts.pop(name)) for name in titles}
+    return Table(path, joined, titles, np.concatenate(lines), skipped, delimiter)
 
 
 def check_row_count(path: str, count: int) -> None:

@@ -1,11 +1,13 @@
 """From a preset's name, a TOML file or a dict of overrides to a `Scenario`."""
 
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
+from tf_gym.scenario.base import Settings
 from tf_gym.scenario.scenario import FORMAT_VERSION, Scenario
 from tf_gym.support.errors import InputError, unknown
 from tf_gym.support.files import read_text
@@ -15,6 +17,8 @@ ScenarioLike = str | os.PathLike[str] | Mapping[str, Any] | Scenario
 MAX_TOML_BYTES = 4 * 2**20
 MAX_NESTING = 8
 _PRESETS = Path(__file__).parent / "presets"
+# tomllib's time grows with the square of a dotted key's length.
+_LONG_KEY = re.compile(r"(?:^|[{,])[ \t\[]*+(?:[\w\"' \t-]++\.){64}", re.MULTILINE)
 
 
 def preset_names() -> list[str]:
@@ -58,15 +62,37 @@ def load_scenario(
 
 def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Reads a TOML file of settings."""
+    text = read_text(Path(path), MAX_TOML_BYTES)
+    too_deep = InputError(f"{path} is nested too deeply. Check that it is the right file.")
+    if _LONG_KEY.search(text):
+        raise too_deep
     try:
-        values = tomllib.loads(read_text(Path(path), MAX_TOML_BYTES))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(
-            f"{path} is not valid TOML: {error}. Quote text, and write decimals with a point."
-        ) from None
+        # Text pasted from a web page or a document brings no-break spaces.
+        values = tomllib.loads(text.replace("\u00a0", " "))
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML: {error}. {_remedy(text, error)}") from None
     except RecursionError:
-        raise InputError(f"{path} is nested too deeply. Check that it is the right file.") from None
+        raise too_deep from None
     return merge({}, values)
+
+
+def fold_case(values: Mapping[str, Any], section: type[Settings] = Scenario) -> dict[str, Any]:
+    """Puts the keys of settings in lower case. Names of the user's own, such as tenants, stay."""
+    folded: dict[str, Any] = {}
+    for key, value in values.items():
+        field = section.model_fields.get(key.lower())
+        name = key.lower() if field else key
+        if name in folded:
+            raise InputError(f"{name} is set twice, in different letter case. Remove one.")
+        kind: Any = field and field.annotation
+        listed = get_origin(kind) is tuple and isinstance(value, list)
+        kind = get_args(kind)[0] if listed else kind
+        if isinstance(kind, type) and get_origin(kind) is None and issubclass(kind, Settings):
+            items = value if listed else [value]
+            items = [fold_case(item, kind) if isinstance(item, dict) else item for item in items]
+            value = items if listed else items[0]
+        folded[name] = value
+    return folded
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
@@ -111,9 +137,23 @@ def _values(scenario: ScenarioLike) -> Mapping[str, Any]:
     path = _PRESETS / f"{scenario}.toml" if scenario in preset_names() else Path(scenario)
     if not path.suffix and not path.is_file():
         raise unknown("scenario", os.fspath(scenario), preset_names())
-    values = read_toml(path)
+    values = fold_case(read_toml(path))
     workload = values.get("workload")
     if isinstance(workload, dict) and isinstance(workload.get("trace"), str):
         # Relative to the file, so that a site's folder can be moved or used from anywhere.
-        workload["trace"] = str(path.parent / Path(workload["trace"]).expanduser())
+        workload["trace"] = str(path.resolve().parent / os.path.expanduser(workload["trace"]))
     return values
+
+
+def _remedy(text: str, error: ValueError) -> str:
+    """Advice on the line that tomllib's message points to."""
+    number = re.search(r"at line (\d+)", str(error))
+    line = text.rstrip().split("\n")[: int(number[1]) if number else None][-1].strip()[:80]
+    advice = {
+        "[“”‘’]": "Use straight quotes.",
+        r"\\": "Write paths with forward slashes.",
+        r"=\s*[-+]?\d[\d.]*[, ]\d": "Write decimals with a point, and no thousands separators.",
+        r"^[^=\[]*$": "Write key = value, and start a title or a note with #.",
+        "": "Put text in quotes, give numbers no units, and set each key once.",
+    }
+    return f"In {line!r}: {next(words for sign, words in advice.items() if re.search(sign, line))}"

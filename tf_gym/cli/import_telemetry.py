@@ -1,0 +1,70 @@
+"""`tf-gym import telemetry`."""
+
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tf_gym.cli.common import IntoOption, JsonOption, print_json, progress, say
+from tf_gym.cli.import_report import say_site, say_skipped
+from tf_gym.scenario.gpus import GPUS
+from tf_gym.scenario.loading import load_scenario
+
+
+def import_telemetry(
+    files: Annotated[list[Path], typer.Argument(help="Logs, such as one from each node.")],
+    columns: Annotated[
+        str | None,
+        typer.Option(metavar="A,B", help="The --query-gpu fields of a log without a header."),
+    ] = None,
+    keep_idle: Annotated[
+        bool, typer.Option("--keep-idle", help="Jobs held these GPUs throughout: count idle time.")
+    ] = False,
+    into: IntoOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Read GPU power from nvidia-smi CSV, dcgmi dmon or dcgm-exporter text."""
+    from tf_gym.importers.site import update_site
+    from tf_gym.importers.telemetry import power_quantiles_w, read_telemetry
+
+    with progress("Reading") as report:
+        log = read_telemetry(files, columns.split(",") if columns else None, report)
+    gpu = log.gpu or load_scenario(into if into and into.is_file() else "default").cluster.gpu
+    busy_w = log.power_w if keep_idle else log.power_w[log.busy(GPUS[gpu].idle_w)]
+    quantiles_w = power_quantiles_w(busy_w) if busy_w.size else None
+    scenario = None
+    if into:
+        values = {"cluster": {"gpu": log.gpu}, "workload": {"gpu_power_quantiles_w": quantiles_w}}
+        more = f" and {len(files) - 1} more" if files[1:] else ""
+        scenario = update_site(into, values, files[0].name + more)
+        if log.gpu is None:
+            named = ", ".join(log.gpu_names[:5]) or "no GPU type"
+            warnings.warn(
+                f"The logs name {named}, so their watts are taken as those of the site's {gpu}. "
+                f"Set cluster.gpu to the nearest of {', '.join(GPUS)}.",
+                stacklevel=1,
+            )
+        if quantiles_w is None:
+            warnings.warn("No GPU was busy, so jobs' power is not set. Log longer.", stacklevel=1)
+    summary: dict[str, Any] = {
+        "format": ", ".join(log.formats),
+        "samples": len(log.power_w),
+        "gpus": log.gpus,
+        "mean_power_w": log.power_w.mean(),
+        "busy_samples": len(busy_w),
+        "busy_power_quantiles_w": quantiles_w,
+        "gpu": log.gpu,
+        "gpu_names": log.gpu_names,
+        "skipped": sum(log.skipped.values()),
+        "skipped_by_reason": log.skipped,
+    }
+    if as_json:
+        return print_json(summary)
+    say(f"{summary['format']}: {len(log.power_w):,} samples, mean {log.power_w.mean():.1f} W")
+    say(f"GPUs: {log.gpus:,} {', '.join(log.gpu_names[:5])}".rstrip())
+    drawing = f", mean {busy_w.mean():.1f} W" if busy_w.size else ""
+    say(f"Busy: {len(busy_w) / len(log.power_w):.0%} of samples{drawing}")
+    say_skipped(log.skipped)
+    if into and scenario:
+        say_site(into, scenario)

@@ -1,0 +1,71 @@
+"""`tf-gym import trace`."""
+
+import warnings
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tf_gym.cli.common import IntoOption, JsonOption, print_json, progress, say
+from tf_gym.cli.import_report import say_site, say_skipped
+from tf_gym.support.files import refuse_overwrite
+
+
+def import_trace(
+    file: Annotated[Path | None, typer.Argument(help="The job log, perhaps gzipped.")] = None,
+    columns: Annotated[
+        str | None, typer.Option(metavar="A,B", help="The fields of a file without a header.")
+    ] = None,
+    into: IntoOption = None,
+    out: Annotated[Path | None, typer.Option(help="Write the jobs as a trace CSV.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Read a job log: sacct, Philly, Helios, Acme, Supercloud, Tiresias or a trace CSV.
+
+    Without a file, print the sacct command that writes one.
+    """
+    from tf_gym.importers.site import add_trace, mismatches
+    from tf_gym.importers.slurm import SACCT_COMMAND
+    from tf_gym.importers.trace import detect_and_read, write_trace
+
+    if file is None:
+        if into or out or columns:
+            raise typer.BadParameter("name the job log to read.")
+        return print_json({"sacct_command": SACCT_COMMAND}) if as_json else say(SACCT_COMMAND)
+    if out:
+        refuse_overwrite(out)
+    with progress(f"Reading {file.name}") as report:
+        name, trace = detect_and_read(file, columns.split(",") if columns else None, report)
+    if out:
+        write_trace(out, trace)
+    scenario = add_trace(into, trace, file.name) if into else None
+    for doubt in mismatches(trace, scenario) if scenario else ():
+        warnings.warn(doubt, stacklevel=1)
+    gpu_s = trace.gpus * trace.duration_s
+    origin_s = trace.origin_epoch_s
+    first = None if origin_s is None else datetime.fromtimestamp(origin_s, UTC)
+    summary = {
+        "format": name,
+        "jobs": len(trace),
+        "gpu_seconds": gpu_s.sum(),
+        "skipped": sum(trace.skipped.values()),
+        "skipped_by_reason": trace.skipped,
+        "first_submit": first and first.strftime("%Y-%m-%dT%H:%M:%S"),
+        "span_s": (trace.submit_s + trace.duration_s).max(),
+        "largest_job_gpus": trace.gpus.max(),
+        "tenants": len(set(trace.tenant) - {""}),
+        "jobs_with_hosts": (trace.node_list != "").sum(),
+    }
+    if as_json:
+        return print_json(summary)
+    say(f"{file} ({name}): {len(trace):,} jobs, {gpu_s.sum() / 3600:,.1f} GPU-hours")
+    since = f" from {summary['first_submit']}" if first else ""
+    say(f"Period: {summary['span_s'] / 86_400:,.2f} days{since}")
+    say(f"Largest job: {trace.gpus.max():,} GPUs. Tenants: {summary['tenants']:,}.")
+    say(f"Jobs that list their hosts: {summary['jobs_with_hosts']:,}")
+    say_skipped(trace.skipped)
+    if name.startswith("sacct") and not summary["jobs_with_hosts"]:
+        say(f"To replay where jobs really ran, export them with: {SACCT_COMMAND}")
+    if into and scenario:
+        say_site(into, scenario)

@@ -1,0 +1,117 @@
+"""The CSV of `nvidia-smi --query-gpu`, with or without its header and units."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from tf_gym.importers.cells import is_missing
+from tf_gym.importers.layout import Layout, first_rows
+from tf_gym.importers.streams import TextStream
+from tf_gym.importers.tables import Table, find_layout, read_rows
+from tf_gym.support.errors import InputError
+
+SMI_COMMAND = (
+    "nvidia-smi --query-gpu=timestamp,uuid,name,utilization.gpu,power.draw --format=csv --loop=10"
+)
+
+_POWER_FIELDS = ("power.draw", "power.draw.average", "power.draw.instant")
+COLUMNS = {
+    "power.draw": (
+        *(f"{name}{unit}" for name in _POWER_FIELDS for unit in ("", " [W]")),
+        "power_w",
+    ),
+    "utilization.gpu": (),
+    "uuid": ("gpu_uuid",),
+    "index": ("pci.bus_id", "gpu_bus_id", "serial", "gpu_serial"),
+    "name": ("gpu_name",),
+    "hostname": ("host", "node"),
+    "timestamp": (),
+}
+_LOOKS = {
+    "timestamp": re.compile(r"\d+[-/.]\d+[-/.]\d+[ T].*"),
+    "uuid": re.compile(r"GPU-[0-9a-f-]+", re.IGNORECASE),
+    "name": re.compile(r"(NVIDIA|Tesla|Quadro|GeForce|[AHV]100).*", re.IGNORECASE),
+    "index": re.compile(r"[0-9a-f]+:[0-9a-f]{2}:[0-9a-f]{2}\.\d", re.IGNORECASE),
+}
+_WATTS = re.compile(r"[\d.,]+ ?W", re.IGNORECASE)
+
+
+def read_nvidia_smi(stream: TextStream, columns: Sequence[str] | None) -> Table:
+    """Reads a log. The table's columns are the keys of `COLUMNS`."""
+    layout = find_layout(stream, COLUMNS, columns)
+    # One familiar word may just be part of a title.
+    if layout is None or (layout.delimiter == " " and not any("draw" in n for n in layout.names)):
+        layout = _guess_layout(stream)
+    table = read_rows(stream, layout, COLUMNS, ["power.draw"], mend=lambda row: None)
+    if len(table) > 1 and not stream.ends_in_newline and _is_cut_off(table, layout):
+        table.drop(np.arange(len(table)) == len(table) - 1, "cut-off last line")
+    return table
+
+
+def _is_cut_off(table: Table, layout: Layout) -> bool:
+    """Whether the last cell of the file lacks the unit or the decimals of those above it."""
+    last = next((key for key, title in table.titles.items() if title == layout.header[-1]), None)
+    if last is None:
+        return False
+    *above, cell = table.text(last)[-20:]
+    endings = {re.sub(r"\d", "0", text.lstrip("0123456789")) for text in above}
+    if cell.endswith("]"):
+        return False
+    if last in ("uuid", "name"):
+        return cell not in above and any(text.startswith(cell) for text in above)
+    return re.sub(r"\d", "0", cell.lstrip("0123456789")) not in endings
+
+
+def _guess_layout(stream: TextStream) -> Layout:
+    """Names the fields of a log without a header by what they look like.
+
+    A percentage could be the GPU's, the memory's or the fan's, so none is taken as utilisation.
+    """
+    for delimiter in ";\t,":
+        rows = first_rows(stream, delimiter)
+        watts = [at for at, row in enumerate(rows) if any(map(_WATTS.fullmatch, row))]
+        if watts and (len(rows[watts[0]]) > 1 or delimiter == ","):
+            break
+    else:
+        raise InputError(
+            f"{stream.path} has no power.draw header and no values in watts. Name its fields with "
+            f"--columns, or log with: {SMI_COMMAND}"
+        )
+    width = len(rows[watts[0]])
+    fields = list(zip(*(row for row in rows if len(row) == width and any(row)), strict=True))
+    whole = [at for at, row in enumerate(rows) if len(row) == width and any(row)]
+    # Rows that are as wide as the data but hold no reading are titles.
+    start = next(at for at in whole if at == watts[0] or any(c[:1] == "[" for c in rows[at]))
+    fields = [cells[whole.index(start) :] for cells in fields]
+    header = [_guess_field(cells) for cells in fields]
+    header[_draw_field(stream.path, fields)] = "power.draw"
+    return Layout(header, start, delimiter)
+
+
+def _guess_field(cells: Sequence[str]) -> str:
+    for name, look in _LOOKS.items():
+        if look.fullmatch(cells[0]):
+            return name
+    count = len(set(cells))
+    cycles = count > 1 and all(cell == str(row % count) for row, cell in enumerate(cells))
+    return "index" if cycles and (count < len(cells) or count <= 16) else "other"
+
+
+def _draw_field(path: str, fields: Sequence[Sequence[str]]) -> int:
+    """The one field in watts that is not a limit. Limits are whole numbers, and draws are not."""
+    in_watts = [at for at, cells in enumerate(fields) if any(map(_WATTS.fullmatch, cells))]
+    draws = [
+        at
+        for at in in_watts
+        if any(re.search(r"[.,]0*[1-9]", cell) for cell in fields[at] if not is_missing(cell))
+    ]
+    if not draws:
+        varying = [at for at in in_watts if len(set(fields[at])) > 1]
+        draws = in_watts if len(in_watts) == 1 and (varying or len(fields[0]) < 10) else varying
+    if len(draws) != 1:
+        raise InputError(
+            f"{path} has no header, and it is ambiguous which field is power.draw. "
+            "Name its fields with --columns, as in --query-gpu."
+        )
+    return draws[0]

@@ -1,0 +1,179 @@
+"""Slurm's topology.conf, in tree or block form, as racks in pods."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import networkx as nx
+
+from tf_gym.importers.hostlist import MAX_HOSTS, expand
+from tf_gym.importers.streams import PathLike
+from tf_gym.support.errors import InputError, unknown
+from tf_gym.support.files import read_text
+
+MAX_BYTES = 8 * 2**20
+# A fat tree lists each leaf under every spine, so a file names far more than it defines.
+MAX_NAMES = 16 * MAX_HOSTS
+
+# The last three are printed by `scontrol show topology`.
+_KEYS = (
+    *("SwitchName", "Switches", "Nodes", "LinkSpeed", "BlockName", "BlockSizes"),
+    *("Level", "BlockIndex", "BlockSize"),
+)
+
+
+@dataclass(frozen=True)
+class Topology:
+    """A cluster's layout.
+
+    Attributes:
+        form: "tree" or "block".
+        racks: The values of `cluster.racks`.
+        skipped: What was left out, counted by reason.
+    """
+
+    form: str
+    racks: list[dict[str, Any]]
+    skipped: dict[str, int]
+
+
+@dataclass
+class _Definitions:
+    nodes: dict[str, list[str]] = field(default_factory=dict)
+    children: dict[str, list[str]] = field(default_factory=dict)
+    block_sizes: list[int] = field(default_factory=list)
+    forms: set[str] = field(default_factory=set)
+    names: int = 0
+
+
+def read_topology(path: PathLike, only: Collection[str] | None = None) -> Topology:
+    """Reads a topology.conf. Each leaf switch or block is a rack.
+
+    Args:
+        path: The file.
+        only: The hosts to keep, such as those with GPUs. By default, all.
+    """
+    found = _Definitions()
+    for number, line in _lines(read_text(str(path), MAX_BYTES)):
+        try:
+            _define(found, line)
+        except InputError as error:
+            raise InputError(f"{path}, line {number}: {error}") from None
+    if len(found.forms) > 1:
+        raise InputError(f"{path} has both switches and blocks. Keep the form that Slurm uses.")
+    pods = _block_pods(found) if "block" in found.forms else _tree_pods(found, path)
+    skipped = Counter[str]()
+    racks: list[dict[str, Any]] = []
+    placed: set[str] = set()
+    numbers: dict[object, int] = {}
+    for name, listed in found.nodes.items():
+        hosts = []
+        for host in listed:
+            if host in placed:
+                skipped["node already in an earlier rack"] += 1
+            elif only is None or host in only:
+                hosts.append(host)
+            else:
+                skipped["node not in --nodes"] += 1
+            placed.add(host)
+        if hosts:
+            pod = numbers.setdefault(pods[name], len(numbers))
+            racks.append({"name": name, "pod": pod, "nodes": len(hosts), "hosts": hosts})
+    if not racks:
+        raise InputError(
+            f"None of the hosts in --nodes is in {path}. Check their spelling."
+            if skipped
+            else f"{path} lists no nodes. Give a topology.conf, with lines such as "
+            "SwitchName=s0 Nodes=n[1-4], or the output of scontrol show topology."
+        )
+    return Topology(found.forms.pop(), sorted(racks, key=lambda rack: rack["pod"]), dict(skipped))
+
+
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    """Yields lines without comments, joined where one ends in a backslash."""
+    pending: list[str] = []
+    for number, raw in enumerate(f"{text}\n".split("\n"), 1):
+        line = raw.partition("#")[0].rstrip()
+        pending.append(line.removesuffix("\\"))
+        if not line.endswith("\\"):
+            if whole := "".join(pending).strip():
+                yield number - len(pending) + 1, whole
+            pending = []
+
+
+def _settings(line: str) -> dict[str, str]:
+    keys = {key.lower(): key for key in _KEYS}
+    # Splitting on the equals signs lets a value hold spaces, as in "n1, n2".
+    first, *pieces = (piece.strip() for piece in line.split("="))
+    values, key = {}, first
+    for index, piece in enumerate(pieces, 1):
+        words = piece.split()
+        following = words.pop() if words and index < len(pieces) else ""
+        if key.lower() not in keys:
+            raise unknown("key", key[:60], _KEYS)
+        if keys[key.lower()] in values:
+            raise InputError(f"{key} is given twice. Put each switch or block on its own line.")
+        values[keys[key.lower()]] = " ".join(words).strip("\"'")
+        key = following
+    return values
+
+
+def _define(found: _Definitions, line: str) -> None:
+    if line.lower().startswith("include "):
+        raise InputError("Include is not followed. Import the output of scontrol show topology.")
+    if "=" not in line and not found.forms and not line.lower().startswith(("switch", "block")):
+        return  # A title.
+    values = _settings(line)
+    if "BlockSizes" in values:
+        sizes = values.pop("BlockSizes").replace(" ", "")
+        if not re.fullmatch(r"[1-9][0-9]{0,8}(,[1-9][0-9]{0,8})*", sizes):
+            raise InputError(f"Cannot read BlockSizes={sizes[:60]}. Write counts, such as 8,32.")
+        found.block_sizes = sorted(map(int, sizes.split(",")))
+        if not values:
+            return
+    name = values.get("SwitchName") or values.get("BlockName")
+    if not name:
+        raise InputError(f"Cannot read {line[:60]!r}. Start with SwitchName= or BlockName=.")
+    if name in found.nodes or name in found.children:
+        raise InputError(f"{name} is defined twice. Remove or rename one.")
+    found.forms.add("tree" if "SwitchName" in values else "block")
+    if values.get("Switches") and values.get("Nodes") and "Level" not in values:
+        raise InputError(f"{name} has both Switches and Nodes. Give its nodes a leaf of their own.")
+    if values.get("Switches"):
+        listed = found.children[name] = expand(values["Switches"])
+    else:
+        listed = found.nodes[name] = expand(values.get("Nodes", "").replace("(null)", ""))
+    found.names += len(listed)
+    if found.names > MAX_NAMES:
+        raise InputError(f"The file is over the limit of {MAX_NAMES:,} names. Import a part of it.")
+
+
+def _block_pods(found: _Definitions) -> dict[str, object]:
+    """A pod is a block of the second size: a run of neighbouring base blocks."""
+    sizes = found.block_sizes
+    blocks = sizes[1] // sizes[0] if len(sizes) > 1 else len(found.nodes)
+    return {name: index // blocks for index, name in enumerate(found.nodes)}
+
+
+def _tree_pods(found: _Definitions, path: PathLike) -> dict[str, object]:
+    """Leaves that share a parent are a pod, and so are all those that have none."""
+    tree = nx.DiGraph(found.children)
+    for name in tree:
+        if name not in found.nodes and name not in found.children:
+            parent = next(tree.predecessors(name))
+            raise InputError(f"{path}: {parent} lists the switch {name}, never defined. Add it.")
+    if not nx.is_directed_acyclic_graph(tree):
+        loop = next(
+            sorted(part)
+            for part in nx.strongly_connected_components(tree)
+            if len(part) > 1 or tree.has_edge(min(part), min(part))
+        )
+        raise InputError(
+            f"{path}: the switches {', '.join(loop[:8])} form a cycle. "
+            "List only lower switches under Switches."
+        )
+    lowest = nx.Graph([edge for edge in tree.edges if edge[1] in found.nodes])
+    parts = {name: pod for pod, part in enumerate(nx.connected_components(lowest)) for name in part}
+    return {name: parts.get(name) for name in found.nodes}
