@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import least_squares
 
 from tf_gym.importers.sweeps import Sweep
-from tf_gym.scenario.curves import MAX_CORNER, MAX_CREST, MAX_SLOPE, MAX_WATTS, Curve
+from tf_gym.scenario.curves import MAX_CORNER, MAX_CREST, MAX_SLOPE, Curve
 from tf_gym.sim.power import throttle
 
 # For each constant: its typical value, its spread between jobs, and its bounds. Four limits cannot
@@ -36,6 +36,11 @@ class PowerFit:
         """The time and mean power at each limit, as the simulator would run them."""
         return _predict(self.curve.model_dump(), self.time, np.asarray(limits_w, dtype=float))
 
+    def errors(self, sweep: Sweep) -> tuple[np.ndarray, np.ndarray]:
+        """Each predicted time, and each predicted power, over its measurement, less one."""
+        predicted = self.predict(sweep.limit_w)
+        return predicted.time / sweep.time - 1, predicted.power_w / sweep.power_w - 1
+
 
 def fit_power(sweep: Sweep) -> PowerFit:
     """Fits by least squares on the logarithms of time and power."""
@@ -53,7 +58,7 @@ def fit_power(sweep: Sweep) -> PowerFit:
         ratios = np.concatenate([fitted.time / sweep.time, fitted.power_w / sweep.power_w])
         return np.concatenate([np.log(ratios), _NOISE * (x[2:] - typical) / spread])
 
-    bounds = ([1e-3, 1 / demand_w, *low], [1e3, min(top_w, MAX_WATTS) / demand_w, *high])
+    bounds = ([1e-3, 1 / demand_w, *low], [1e3, top_w / demand_w, *high])
     tries = (
         least_squares(misses, [1.0, 1.0, crest, *typical[1:]], bounds=bounds, xtol=1e-6, ftol=1e-6)
         for crest in _START_CRESTS

@@ -1,0 +1,93 @@
+"""Time and power at limits that the fit did not see."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from benchmarks.validation import measurements, page
+from tf_gym.calibration.power import fit_power
+from tf_gym.importers.sweeps import Sweep
+from tf_gym.scenario.gpus import GPUS
+
+TARGET = 0.04
+FITTED_LIMITS = 4
+# A sweep whose slowest time is under this multiple of its last is easy to predict.
+BINDS = 1.1
+
+
+def spaced(limits: int) -> np.ndarray:
+    """The lowest limit, the highest and two evenly between."""
+    return np.linspace(0, limits - 1, FITTED_LIMITS).round().astype(int)
+
+
+def upper(limits: int) -> np.ndarray:
+    """Four limits spread over the upper half of a long sweep, or else the highest four."""
+    return np.linspace(min(limits // 2, limits - FITTED_LIMITS), limits - 1, FITTED_LIMITS).astype(
+        int
+    )
+
+
+def held_out(sweeps: Iterable[Sweep], choose: Callable[[int], np.ndarray]) -> list[np.ndarray]:
+    """For each sweep, (2, points) errors in time and power at the limits left out."""
+    errors = []
+    for sweep in sweeps:
+        fitted = choose(len(sweep.limit_w))
+        left_out = np.ones(len(sweep.limit_w), bool)
+        left_out[fitted] = False
+        if choose is upper:
+            left_out[fitted[0] :] = False
+        errors.append(np.array(fit_power(sweep.take(fitted)).errors(sweep.take(left_out))))
+    return errors
+
+
+def blocks(data: Path) -> dict[str, str]:
+    """The tables, after drawing the plot."""
+    between, harder = [], []
+    by_gpu = measurements.all_sweeps(data)
+    for gpu, named in by_gpu.items():
+        sweeps = [sweep for sweep in named.values() if len(sweep.limit_w) > FITTED_LIMITS]
+        errors = held_out(sweeps, spaced)
+        time, power = np.hstack(errors)
+        # The clock sweep has no limit of its own, so its power would be right by construction.
+        power_cells = ("n/a", "n/a") if gpu == "a100" else page.spread(power)
+        met = page.verdict(TARGET, time, power)
+        between.append((f"`{gpu}`", len(sweeps), len(time), *page.spread(time), *power_cells, met))
+        binding = [i for i, sweep in enumerate(sweeps) if sweep.time[0] > BINDS * sweep.time[-1]]
+        slowed = np.hstack([errors[i] for i in binding])[0]
+        below = np.hstack(held_out([sweeps[i] for i in binding], upper))[0]
+        harder.append((f"`{gpu}`", len(binding), *page.spread(slowed), *page.spread(below)))
+    _plot(by_gpu)
+    header = ("GPU", "Sweeps", "Points", "Time, median", "90th", "Power, median", "90th", "Target")
+    hard = ("GPU", "Sweeps", "Time between, median", "90th", "Time below, median", "90th")
+    return {"power": page.table(header, between), "power-harder": page.table(hard, harder)}
+
+
+def _plot(by_gpu: dict[str, dict]) -> None:
+    figure = Figure(figsize=(11, 4.8), layout="constrained")
+    axes = figure.subplots(2, len(by_gpu), sharex="col", sharey="row")
+    for (gpu, named), (time_axes, power_axes) in zip(by_gpu.items(), axes.T, strict=True):
+        for index, (label, sweep) in enumerate(_examples(named).items()):
+            fitted, colour = spaced(len(sweep.limit_w)), f"C{index}"
+            fit = fit_power(sweep.take(fitted))
+            line = fit.predict(np.linspace(sweep.limit_w[0], sweep.limit_w[-1]))
+            for panel, name, unit in ((time_axes, "time", fit.time), (power_axes, "power_w", 1)):
+                points = getattr(sweep, name) / unit
+                panel.plot(line.limit_w, getattr(line, name) / unit, c=colour, lw=1, label=label)
+                panel.plot(sweep.limit_w, points, "o", c=colour, mfc="none", ms=4)
+                panel.plot(sweep.limit_w[fitted], points[fitted], "o", c=colour, ms=4)
+        time_axes.set(title=f"{gpu} ({GPUS[gpu].default_w:g} W)", ylim=(0.9, 2.5))
+        time_axes.legend(fontsize=7, frameon=False)
+        power_axes.set_xlabel("Power limit (W)")
+    axes[0, 0].set_ylabel("Time over that at the default")
+    axes[1, 0].set_ylabel("Mean power (W)")
+    page.save(figure, "validation-power")
+
+
+def _examples(named: dict) -> dict[str, Sweep]:
+    """Zeus's largest batch of three data sets, or the last sweeps of the others."""
+    if isinstance(next(iter(named)), str):
+        return dict(list(named.items())[-3:])
+    largest = {key[0]: named[key] for key in sorted(named)}
+    return {name: largest[name] for name in ("imagenet", "squad", "librispeech")}

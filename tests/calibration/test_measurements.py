@@ -1,0 +1,75 @@
+"""The catalogues and the published errors, against the public data."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks.validation import allreduce, catalogue, measurements, page, power, steps
+from tf_gym.calibration.network import fit_network
+from tf_gym.calibration.power import PowerFit
+from tf_gym.scenario.gpus import GPUS
+from tf_gym.scenario.models import MODELS
+
+
+def test_catalogue_curves_are_the_fits(data_dir):
+    for (gpu, family), fitted in catalogue.curves(data_dir).items():
+        listed = GPUS[gpu].curves[family]
+        assert listed.model_dump() == pytest.approx(fitted.model_dump(), rel=5e-3, abs=5e-3)
+        assert listed.top_w == GPUS[gpu].default_w
+
+
+def test_a_catalogue_curve_follows_a_published_sweep():
+    # Zeus: ResNet-50 at batch 360 on a V100.
+    fit = PowerFit(GPUS["v100"].curves["vision"], 1.0)
+    times = fit.predict([250, 225, 200, 175, 150, 125, 100]).time
+    assert times == pytest.approx([1, 1.02, 1.05, 1.09, 1.19, 1.46, 1.94], rel=0.025)
+
+
+def test_catalogue_speeds_and_watts_are_the_measurements(data_dir):
+    v100 = GPUS["v100"].speed
+    assert v100["vision"] == pytest.approx(catalogue.v100_vision_speed(data_dir), abs=1e-3)
+    for (gpu, family), speed in catalogue.speeds_over_v100(data_dir).items():
+        assert GPUS[gpu].speed[family] / v100[family] == pytest.approx(speed, abs=1e-3)
+    for name, watts in catalogue.a100_watts(data_dir).items():
+        assert getattr(GPUS["a100"], name) == round(watts)
+    for gpu in ("a100", "h100"):
+        fit = fit_network(allreduce.logs(data_dir)[f"{gpu.upper()} 1×8"])
+        assert GPUS[gpu].nvlink_gbps == pytest.approx(fit.nvlink_gbps, abs=1)
+
+
+def test_catalogue_models_are_the_measurements(data_dir):
+    for name, theirs in steps.ELASTICFLOW.items():
+        step_s = measurements.elasticflow_step_s(data_dir, theirs).loc[MODELS[name].batch, 1]
+        assert MODELS[name].compute_s == pytest.approx(step_s, abs=1e-4)
+    tiresias = data_dir / "traces/tiresias"
+    assert set(pd.read_csv(tiresias / "60_job.csv").model_name) <= set(MODELS)
+    for name, mib in pd.read_csv(tiresias / "model_tensors.csv").groupby("model").size_mb:
+        assert MODELS[name].largest_tensor * 4 / 2**20 == pytest.approx(mib.max(), rel=0.01)
+
+
+def test_power_at_limits_left_out(data_dir):
+    for gpu, named in measurements.all_sweeps(data_dir).items():
+        sweeps = [s for s in named.values() if len(s.limit_w) > power.FITTED_LIMITS]
+        time, watts = np.hstack(power.held_out(sweeps[:: 1 + len(sweeps) // 8], power.spaced))
+        assert max(page.median(time), page.median(watts)) <= power.TARGET, gpu
+
+
+def test_all_reduce_at_sizes_left_out(data_dir):
+    runs = allreduce.logs(data_dir)
+    assert len(runs) == 7
+    errors = np.concatenate([allreduce.sizes_left_out(run) for run in runs.values()])
+    assert page.median(errors) <= allreduce.TARGET
+
+
+@pytest.mark.parametrize("model", steps.POLLUX_PARAMETERS)
+def test_step_time_at_placements_left_out(data_dir, model):
+    assert page.median(steps.pollux_held_out(data_dir, model).error) <= steps.TARGET
+
+
+def test_regenerating_a_block_keeps_the_prose(tmp_path):
+    path = tmp_path / "page.md"
+    path.write_text("Before\n<!-- a -->\nold\n<!-- /a -->\nAfter\n")
+    page.fill(path, {"a": "new"})
+    assert path.read_text() == "Before\n<!-- a -->\n\nnew\n\n<!-- /a -->\nAfter\n"
+    with pytest.raises(ValueError, match="no block named b"):
+        page.fill(path, {"b": "new"})

@@ -1,0 +1,225 @@
+"""`tf-gym calibrate`: fit the simulator's physics to a site's own measurements."""
+
+import math
+import re
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tf_gym.cli.common import IntoOption, JsonOption, print_json, print_table, say
+from tf_gym.cli.import_report import say_site
+from tf_gym.scenario.cluster import MAX_GPUS_PER_NODE, MAX_NODES
+from tf_gym.scenario.curves import MAX_WATTS, Curve
+from tf_gym.scenario.gpus import FAMILIES, GPUS
+from tf_gym.scenario.loading import load_scenario
+from tf_gym.scenario.scenario import Scenario
+from tf_gym.support.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from tf_gym.calibration.network import NetworkFit
+
+app = typer.Typer(no_args_is_help=True, help="Fit the physics to your own measurements.")
+
+# A fit that misses its own measurements by more than this deserves a second look.
+_POOR_FIT = 0.10
+_UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
+_ALL_REDUCE = re.compile(
+    r"(\d{1,9})(?:x(\d{1,9}))?:(\d{1,18}(?:\.\d+)?(?:e\+?\d\d?)?)(?:([kmgt])(?:ib)?)?"
+)
+
+
+@app.command()
+def power(
+    file: Annotated[Path, typer.Argument(help="A CSV of power_limit, time, average_power.")],
+    predict: Annotated[
+        str | None, typer.Option(metavar="W,W", help="Limits to predict. Default: those measured.")
+    ] = None,
+    into: IntoOption = None,
+    gpu: Annotated[
+        str | None, typer.Option(help="With --into: the GPU swept. Default: its cluster.gpu.")
+    ] = None,
+    family: Annotated[
+        str, typer.Option(help="With --into: the models it stands for: vision, language, speech.")
+    ] = "all",
+    as_json: JsonOption = False,
+) -> None:
+    """Fit how one GPU's time and power follow its power limit."""
+    from tf_gym.calibration.power import fit_power
+    from tf_gym.importers.sweeps import read_sweep
+
+    if gpu is not None and gpu.lower() not in GPUS:
+        raise unknown("GPU", gpu, GPUS)
+    if family not in ("all", *FAMILIES):
+        raise unknown("family", family, ("all", *FAMILIES))
+    asked_w = None if predict is None else [_limit_w(text) for text in predict.split(",")]
+    sweep = read_sweep(file)
+    fit = fit_power(sweep)
+    time_error, power_error = map(_summary, fit.errors(sweep))
+    predicted = fit.predict(asked_w or sorted(set(sweep.limit_w)))
+    if predicted.limit_w.min() < sweep.limit_w.min() or predicted.limit_w.max() > fit.curve.top_w:
+        warnings.warn(
+            f"The sweep covers {sweep.limit_w.min():g} to {fit.curve.top_w:g} W. "
+            "Predictions outside that range are guesses.",
+            stacklevel=1,
+        )
+    if into:
+        _save_curve(into, fit.curve, gpu, family, file.name)
+    rows = list(zip(predicted.limit_w, predicted.time, predicted.power_w, strict=True))
+    if as_json:
+        keys = ("power_limit", "time", "average_power")
+        print_json(
+            {
+                "curve": fit.curve.model_dump(),
+                "fit_error": {"time": time_error, "average_power": power_error},
+                "predictions": [dict(zip(keys, row, strict=True)) for row in rows],
+            }
+        )
+        return
+    top_edp = fit.curve.demand_w * fit.time**2
+    print_table(
+        ("Limit, W", "Time", "Mean power, W", f"GPU EDP over that at {fit.curve.top_w:g} W"),
+        [(f"{w:g}", f"{t:.5g}", f"{p:.1f}", f"{p * t * t / top_edp:.3f}") for w, t, p in rows],
+    )
+    say(f"Error of the fit in time: {_words(time_error)}. In power: {_words(power_error)}.")
+    if into:
+        say_site(into, load_scenario(into))
+
+
+@app.command()
+def network(
+    files: Annotated[list[Path], typer.Argument(help="nccl-tests logs from one kind of node.")],
+    predict: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NODES:BYTES,...",
+            help="All-reduces to predict, such as 16:1G, or 16x4:1G for 4 GPUs a node.",
+        ),
+    ] = None,
+    gpus_per_node: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=MAX_GPUS_PER_NODE, help="A node's GPUs. Default: the most in a log."
+        ),
+    ] = None,
+    into: IntoOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Fit NIC and NVLink bandwidth and latency to all-reduce times."""
+    from tf_gym.calibration.network import fit_network
+    from tf_gym.importers.nccl import read_logs
+
+    timings = read_logs(files)
+    fit = fit_network(timings, gpus_per_node)
+    error = _summary(fit.errors([t for t in timings if t.size_bytes >= fit.smallest_bytes]))
+    asked = [] if predict is None else [_all_reduce(text, fit) for text in predict.split(",")]
+    if any(size < fit.smallest_bytes for *_, size in asked):
+        warnings.warn(
+            f"The fit starts at {fit.smallest_bytes:,} bytes. Smaller messages are guesses.",
+            stacklevel=1,
+        )
+    rows = [(*shape, fit.predict_s(*shape)) for shape in asked]
+    if into:
+        _save_links(into, fit, ", ".join(file.name for file in files))
+    if as_json:
+        keys = ("nodes", "gpus_per_node", "bytes", "time_s")
+        predictions = [dict(zip(keys, row, strict=True)) for row in rows]
+        print_json({"cluster": fit.settings(), "fit_error": error, "predictions": predictions})
+        return
+    print_table(
+        ("Setting", "Value"), [(f"cluster.{k}", f"{v:g}") for k, v in fit.settings().items()]
+    )
+    if rows:
+        header = ("Nodes", "GPUs a node", "Bytes", "Time, s")
+        print_table(header, [(n, g, f"{size:,}", f"{t:.4g}") for n, g, size, t in rows])
+    say(f"Error of the fit from {fit.smallest_bytes:,} bytes up: {_words(error)}.")
+    if into:
+        say_site(into, load_scenario(into))
+
+
+def _limit_w(text: str) -> float:
+    try:
+        watts = float(text.strip().rstrip("Ww"))
+    except ValueError:
+        watts = math.nan
+    if not 1 <= watts <= MAX_WATTS:
+        raise InputError(f"--predict: {text!r} is not a power limit. Give watts, as in 150,200.")
+    return watts
+
+
+def _all_reduce(text: str, fit: "NetworkFit") -> tuple[int, int, int]:
+    """The nodes, GPUs a node and bytes that one item of `--predict` asks for."""
+    match = _ALL_REDUCE.fullmatch(text.lower().replace(" ", ""))
+    if not match:
+        raise InputError(
+            f"--predict: cannot read {text!r}. Write nodes:bytes, as in 16:1073741824 or 16:1G."
+        )
+    nodes, gpus = int(match[1]), int(match[2] or fit.default_gpus(int(match[1])))
+    size_bytes = round(float(match[3]) * _UNITS[match[4] or ""])
+    if not (1 <= nodes <= MAX_NODES and 1 <= gpus <= fit.gpus_per_node and 1 <= size_bytes < 2**60):
+        raise InputError(
+            f"--predict: {text!r} is out of range. Give 1 to {MAX_NODES:,} nodes, 1 to "
+            f"{fit.gpus_per_node} GPUs a node (see --gpus-per-node) and 1 byte to 1 EiB."
+        )
+    fit.require_measured(nodes, gpus)
+    return nodes, gpus, size_bytes
+
+
+def _summary(errors: "np.ndarray") -> dict[str, float]:
+    import numpy as np
+
+    summary = {"median": float(np.median(abs(errors))), "worst": float(abs(errors).max())}
+    if summary["median"] > _POOR_FIT:
+        warnings.warn(
+            f"The fit is poor: {_words(summary)}. Check that all runs are of one set-up.",
+            stacklevel=1,
+        )
+    return summary
+
+
+def _words(summary: dict[str, float]) -> str:
+    return f"median {summary['median']:.1%}, worst {summary['worst']:.1%}"
+
+
+def _save(into: Path, values: dict[str, Any], source: str) -> Scenario:
+    from tf_gym.importers.site import update_site
+
+    return update_site(into, values, source)
+
+
+def _save_curve(into: Path, curve: Curve, gpu: str | None, family: str, source: str) -> None:
+    known = into.suffix.lower() == ".toml" and into.exists()
+    gpu = (gpu or load_scenario(into if known else "default").cluster.gpu).lower()
+    site = _save(into, {"power": {"curves": {gpu: {family: curve.model_dump()}}}}, source)
+    if gpu not in {rack.gpu or site.cluster.gpu for rack in site.cluster.layout}:
+        warnings.warn(f"{into} has no {gpu} yet. Set cluster.gpu to use this curve.", stacklevel=1)
+    if curve.top_w != GPUS[gpu].default_w:
+        warnings.warn(
+            f"The sweep ends at {curve.top_w:g} W, but the curve is saved for the {gpu}, whose "
+            f"default limit is {GPUS[gpu].default_w:g} W. If you swept another GPU, name it with "
+            "--gpu and in cluster.gpu.",
+            stacklevel=1,
+        )
+
+
+def _save_links(into: Path, fit: "NetworkFit", source: str) -> None:
+    cluster = _save(into, {"cluster": fit.settings()}, source).cluster
+    if fit.gpus_across is None:
+        return
+    if fit.gpus_across != cluster.gpus_per_node:
+        warnings.warn(
+            f"The logs use {fit.gpus_across} of each node's GPUs, but {into} has "
+            f"{cluster.gpus_per_node}, which may reach more NICs. Run on whole nodes, or set "
+            "cluster.gpus_per_node.",
+            stacklevel=1,
+        )
+    nvlink_gbps = cluster.nvlink_gbps or GPUS[cluster.gpu].nvlink_gbps
+    if fit.gpus_across > 1 and nvlink_gbps < fit.nic_gbps:
+        warnings.warn(
+            f"{into} assumes {nvlink_gbps:g} Gb/s inside a node, slower than the measured NICs. "
+            "Add a log from one node, or set cluster.gpu.",
+            stacklevel=1,
+        )
