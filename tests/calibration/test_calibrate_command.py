@@ -64,6 +64,13 @@ def test_power_predicts_limits_between_those_measured(cli, sweep):
     assert [row["average_power"] for row in rows] == pytest.approx([324, 207], rel=0.02)
 
 
+def test_a_draw_just_under_the_limit_is_not_rounded_up_to_it(cli, tmp_path):
+    rows = "400,0.5,388\n325,0.535,319\n250,0.63,249\n200,0.82,199\n"
+    (tmp_path / "heavy.csv").write_text(HEADER + rows)
+    result = cli("calibrate", "power", tmp_path / "heavy.csv", "--json")
+    assert result.json["fit_error"]["average_power"]["worst"] < 0.005
+
+
 def test_a_light_job_is_not_slowed(cli, tmp_path):
     (tmp_path / "light.csv").write_text(HEADER + "100,8.1,45\n175,7.9,45\n250,8,45\n")
     result = cli("calibrate", "power", tmp_path / "light.csv", "--predict", "150", "--json")

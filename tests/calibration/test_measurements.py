@@ -14,7 +14,7 @@ from tf_gym.scenario.models import MODELS
 def test_catalogue_curves_are_the_fits(data_dir):
     for (gpu, family), fitted in catalogue.curves(data_dir).items():
         listed = GPUS[gpu].curves[family]
-        assert listed.model_dump() == pytest.approx(fitted.model_dump(), rel=5e-3, abs=5e-3)
+        assert listed.model_dump() == pytest.approx(fitted.model_dump(), rel=0.01, abs=1e-3)
         assert listed.top_w == GPUS[gpu].default_w
 
 

@@ -21,8 +21,9 @@ _PRIORS = {
 }
 # A constant one spread from typical costs as much as missing one measurement by this share.
 _NOISE = 0.01
-# The knee makes the cost uneven, so the search starts on both sides of it.
-_START_CRESTS = (1.1, 1.5)
+# Crests and gives to start from. The cost is flat above the knee, and where the limit caps the
+# draw, so one search can stall.
+_STARTS = ((1.1, 0.99), (1.5, 0.8))
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,8 @@ def fit_power(sweep: Sweep) -> PowerFit:
 
     bounds = ([1e-3, 1 / demand_w, *low], [1e3, top_w / demand_w, *high])
     tries = (
-        least_squares(misses, [1.0, 1.0, crest, *typical[1:]], bounds=bounds, xtol=1e-6, ftol=1e-6)
-        for crest in _START_CRESTS
+        least_squares(misses, [1, 1, *start, *typical[2:]], bounds=bounds, xtol=1e-6, ftol=1e-6)
+        for start in _STARTS
     )
     constants, time = unpack(min(tries, key=lambda found: found.cost).x)
     return PowerFit(Curve(**{name: round(value, 4) for name, value in constants.items()}), time)
