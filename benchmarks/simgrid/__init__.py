@@ -1,0 +1,1 @@
+"""Checks of link sharing, iteration times and speed against SimGrid."""
