@@ -1,1 +1,55 @@
-"""Thunderfield: energy-aware control of GPU clusters, as a Gymnasium environment."""
+"""Thunderfield: energy-aware control of GPU clusters, as a Gymnasium environment.
+
+Importing the package registers `Thunderfield-v0`. Everything else loads on first use, so that
+making an environment never loads torch or matplotlib.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+
+from tf_gym.support.version import __version__
+
+if TYPE_CHECKING:
+    from tf_gym.calibration.analytic import analytic_edp
+    from tf_gym.controllers.loading import load_controller
+    from tf_gym.envs.sb3 import make_sb3_vec_env
+    from tf_gym.evaluation.comparison import compare
+    from tf_gym.scenario.loading import load_scenario
+    from tf_gym.scenario.scenario import Scenario
+
+__all__ = [
+    "Scenario",
+    "__version__",
+    "analytic_edp",
+    "compare",
+    "load_controller",
+    "load_scenario",
+    "make_sb3_vec_env",
+]
+
+_HOMES = {
+    "Scenario": "scenario.scenario",
+    "analytic_edp": "calibration.analytic",
+    "compare": "evaluation.comparison",
+    "load_controller": "controllers.loading",
+    "load_scenario": "scenario.loading",
+    "make_sb3_vec_env": "envs.sb3",
+}
+
+gymnasium.register(
+    "Thunderfield-v0",
+    entry_point="tf_gym.envs.single:ThunderfieldEnv",
+    vector_entry_point="tf_gym.envs.vector:ThunderfieldVectorEnv",
+)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tf_gym' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"tf_gym.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

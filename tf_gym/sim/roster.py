@@ -22,6 +22,7 @@ def restart(w: World, seed: int) -> None:
     clear_totals(w)
     for node in w.node:
         node.limit_w = node.next_limit_w = node.default_w
+        node.last_lead_id = -1
     start_spells(w)
 
 

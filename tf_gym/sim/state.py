@@ -41,6 +41,7 @@ HEAD = record(
 NODE = record(
     floats="""limit_w next_limit_w default_w floor_w idle_w wait_w nvlink_bytes_per_s
         idle_gpus held_gpus""",
+    keys="last_lead_id",
     ints="gpus gpu_type rack pod first_slot lead_slot",
 )
 
@@ -50,7 +51,7 @@ NODE = record(
 LINK = record(
     floats="""bytes_per_s capacity demand spare flows
         spell_share spell_mean_s spell_low spell_high strength flip_s metered_s other_bytes
-        job_bytes""",
+        job_bytes job_load other_load per_byte""",
     keys="visit flips",
     ints="first_use open bound in_spell",
 )
@@ -63,7 +64,7 @@ JOB = record(
         began_s last_iteration_s last_wait_s best_iteration_s
         gradient_bytes energy_j work_gpu_s step_energy_j step_work_gpu_s waited_s
         started_s stop_s goal_gpu_s built_s
-        active_share flip_s drag gpu_share max_limit""",
+        imbalance active_share flip_s drag gpu_share max_limit""",
     keys="""job_id visit iterations flips grouping wanted building
         ring_grouping rack_grouping pod_grouping recent_grouping older_grouping""",
     ints="""phase model gpus buckets first_slot nodes racks first_use uplinks uses

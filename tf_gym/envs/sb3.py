@@ -1,0 +1,93 @@
+"""The native batch as a Stable-Baselines3 `VecEnv`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Wrapper
+from gymnasium.vector import AutoresetMode
+from stable_baselines3.common.vec_env import VecEnv, VecMonitor
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
+
+from tf_gym.envs.reward import INFO_KEYS
+from tf_gym.envs.vector import ThunderfieldVectorEnv
+from tf_gym.support.errors import InputError
+
+
+def make_sb3_vec_env(num_envs: int, seed: int | None = None, **env_kwargs: Any) -> VecEnv:
+    """Makes a batch of `Thunderfield-v0` for SB3, with episode statistics.
+
+    Args:
+        num_envs: How many environments.
+        seed: Environment i gets `seed + i` at the first reset.
+        **env_kwargs: `scenario`, `placement`, `trace`, `split`, `render_mode` or `num_threads`.
+    """
+    envs = ThunderfieldVectorEnv(num_envs, autoreset_mode=AutoresetMode.SAME_STEP, **env_kwargs)
+    adapter = Sb3Adapter(envs)
+    if seed is not None:
+        adapter.seed(seed)
+    return VecMonitor(adapter)
+
+
+class Sb3Adapter(VecEnv):
+    """Translates a same-step vector environment. Attributes and methods are the batch's."""
+
+    def __init__(self, envs: ThunderfieldVectorEnv) -> None:
+        self.vector_env = envs
+        super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
+
+    def reset(self) -> np.ndarray:
+        episodes = [options.get("episode") for options in self._options]
+        obs, info = self.vector_env.reset(seed=self._seeds, options={"episode": episodes})
+        self.reset_infos = _one_dict_each(info)
+        self._reset_seeds()
+        self._reset_options()
+        return obs
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._actions = actions
+
+    def step_wait(self) -> VecEnvStepReturn:
+        obs, rewards, _, truncated, info = self.vector_env.step(self._actions)
+        infos = _one_dict_each(info)
+        if truncated.any():
+            finals = _one_dict_each(info["final_info"])
+            for i in np.flatnonzero(truncated):
+                self.reset_infos[i], infos[i] = infos[i], finals[i]
+                infos[i]["terminal_observation"] = info["final_obs"][i]
+                infos[i]["TimeLimit.truncated"] = True
+        return obs, rewards.astype(np.float32), truncated, infos
+
+    def close(self) -> None:
+        self.vector_env.close()
+
+    def get_images(self) -> Sequence[np.ndarray | None]:
+        return self.vector_env.render() or [None] * self.num_envs
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        return [getattr(self.vector_env, attr_name) for _ in self._get_indices(indices)]
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        if len(list(self._get_indices(indices))) != self.num_envs:
+            raise InputError("The batch shares its attributes. Set them without indices.")
+        setattr(self.vector_env, attr_name, value)
+
+    def env_method(
+        self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
+    ) -> list[Any]:
+        if method_name in ("reset", "step"):
+            raise InputError(f"The batch moves together. Call {method_name}() on the VecEnv.")
+        method = getattr(self.vector_env, method_name)
+        if method_name in ("jobs", "gpu_owners"):
+            return [method(i) for i in self._get_indices(indices)]
+        return [method(*args, **kwargs) for _ in self._get_indices(indices)]
+
+    def env_is_wrapped(
+        self, wrapper_class: type[Wrapper], indices: VecEnvIndices = None
+    ) -> list[bool]:
+        return [False for _ in self._get_indices(indices)]
+
+
+def _one_dict_each(info: dict[str, Any]) -> list[dict[str, Any]]:
+    rows = zip(*(info[key].tolist() for key in INFO_KEYS), strict=True)
+    return [dict(zip(INFO_KEYS, row, strict=True)) for row in rows]

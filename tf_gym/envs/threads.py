@@ -1,0 +1,42 @@
+"""Running the kernel on a batch with several threads."""
+
+import functools
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from tf_gym.envs.episode import play
+
+# Waking a thread costs about as much as stepping this many nodes.
+_NODES_A_THREAD = 256
+_MOST_THREADS = 256
+
+
+def usable_threads(asked: int | None, envs: int, nodes: int) -> int:
+    """How many threads to use: as asked, or one a core while each has enough to do."""
+    if asked is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        asked = min(cores or 1, envs * nodes // _NODES_A_THREAD)
+    return max(1, min(asked, envs, _MOST_THREADS))
+
+
+def play_in_threads(threads: int, *arrays: np.ndarray) -> None:
+    """Runs `play` on even shares of the rows. Rows are independent, so any split agrees."""
+    envs = len(arrays[0])
+    shares = [
+        [array[envs * i // threads : envs * (i + 1) // threads] for array in arrays]
+        for i in range(threads)
+    ]
+    others = [_pool(os.getpid()).submit(play, *share) for share in shares[1:]]
+    try:
+        play(*shares[0])
+    finally:
+        for other in others:
+            other.result()
+
+
+@functools.cache
+def _pool(pid: int) -> ThreadPoolExecutor:
+    # Keyed by process, because a forked child inherits the pool but not its threads.
+    return ThreadPoolExecutor(_MOST_THREADS, thread_name_prefix="tf_gym")
