@@ -181,6 +181,7 @@ OURS = "job_id,submit_s,gpus,duration_s"
         ("job_id,submit_s,gpus,duration (min)\na,0,1,5", "no column for duration_s"),
         ("timestamp,num_gpus,duration\n43017.29,1,5", "spreadsheet's date"),
         ("JobID|Submit|Elapsed\n", "no AllocTRES field. Run: .*sacct --allusers"),
+        ("Submit|Elapsed|AllocTRES\n43017.29|9|gres/gpu=1", "neither a date nor a Unix time"),
         (fixed_width(tres_width=10), "cut short by sacct"),
         (SACCT.replace("|", ","), "commas both between"),
         (SACCT.replace("Account", "Cluster"), "mixes the clusters bio, nlp"),
@@ -194,6 +195,11 @@ OURS = "job_id,submit_s,gpus,duration_s"
 def test_refusals_name_their_cause(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+def test_a_spreadsheets_total_is_not_a_job(read):
+    _, trace = read(OURS + "\na,0,1,5\nb,1,2,5\nTotal,1,3,10\n")
+    assert (len(trace), trace.skipped) == (2, {"row of totals": 1})
 
 
 def test_our_csv_keeps_every_field_and_guards_text(read, tmp_path):

@@ -27,6 +27,7 @@ _CLOCK = re.compile(
     re.IGNORECASE,
 )
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(?:\d{4}|\d\d)(?!\d)")
+_DATE_LIKE = re.compile(r"\d[-/:T]\d|\d\.\d\d?\.\d\d|\d.?[A-Za-z]{3,}.+\d|[A-Za-z]{3} \d\d?,? \d")
 _EPOCH = datetime(1970, 1, 1)
 _NOT_A_DATE = "is not a date with a year. Write dates as 2025-01-31T14:05:00"
 
@@ -70,6 +71,16 @@ def parse_duration(cell: str, *, slurm: bool) -> float:
         raise ValueError("is not a duration. Write seconds, or D-HH:MM:SS")
     days, hours, minutes, seconds = match.groups("0")
     return int(days) * 86_400 + int(hours) * 3600 + int(minutes) * 60 + float(seconds)
+
+
+def is_date(cell: str) -> bool:
+    """Whether a cell is meant as a date rather than a number."""
+    return bool(_DATE_LIKE.search(cell[:60]))
+
+
+def ends_in_year(cell: str) -> bool:
+    """Whether a date is written like 01/02/2025."""
+    return bool(_YEAR_LAST.match(cell))
 
 
 def day_comes_first(cells: Iterable[str]) -> bool | None:

@@ -39,6 +39,7 @@ COLUMNS = {
     "origin_epoch_s": (),
     "skipped": (),
 }
+_TOTALS = {"total", "total:", "totals", "grand total", "sum"}
 _GUARD = re.compile(r"^'(?=['=+\-@\t\r])")
 
 
@@ -58,6 +59,10 @@ def read_job_table(stream: TextStream, layout: Layout) -> Trace:
     timed = {"start_s", "end_s"} <= locate(layout, COLUMNS).keys()
     required = ("submit_s", "gpus") if timed else ("submit_s", "gpus", "duration_s")
     table = read_rows(stream, layout, COLUMNS, required)
+    label = table.text(min(table.columns, key=lambda name: layout.header.index(table.titles[name])))
+    table.drop(
+        np.fromiter((c.lower() in _TOTALS for c in label), bool, len(label)), "row of totals"
+    )
     epoch_s = _read_about(table)
     fields = {
         "submit_s": table.times("submit_s"),
@@ -125,7 +130,7 @@ def _read_about(table: Table) -> float | None:
             f"{FORMAT_VERSION}. Upgrade tf_gym."
         )
     if "format_version" in table:
-        for row in np.flatnonzero(table.text("skipped") != ""):
+        for row in np.flatnonzero(table.text("skipped") != "").tolist():
             try:
                 counts = json.loads(table.text("skipped")[row])
                 table.skipped += Counter({reason: int(n) for reason, n in counts.items()})
@@ -141,7 +146,10 @@ def _check_ranges(table: Table, fields: dict[str, np.ndarray]) -> None:
     faults = {
         "submit_s": (abs(submit_s) > 1e11, "is too large for seconds. Give seconds or a date"),
         "gpus": (gpus % 1 > 0, "is not a whole number of GPUs. Round it or remove the row"),
-        "mean_power_w": ((power_w < 0) | (power_w > 5000), "is not one GPU's watts. Correct it"),
+        "mean_power_w": (
+            (power_w <= 0) | (power_w > 5000),
+            "is not one GPU's watts. Correct or clear it",
+        ),
         "active_share": ((share < 0) | (share > 1), "is not a share. Give 0 to 1"),
         "idle_gpus": (
             (idle < 0) | (idle > gpus.clip(0)) | (idle % 1 > 0),

@@ -18,7 +18,7 @@ NEVER_STARTED = "never started"
 STILL_RUNNING = "still running"
 
 # The value of each optional field where it is unknown.
-OPTIONAL = {
+OPTIONAL: dict[str, str | float] = {
     "model": "",
     "tenant": "",
     "mean_power_w": np.nan,
@@ -48,8 +48,9 @@ def build_trace(
     submit_s, gpus, duration_s = fields["submit_s"], fields["gpus"], fields["duration_s"]
     reasons = {
         **(unfit or {}),
-        NO_GPUS: ~(gpus > 0),
-        "impossible GPU count": (gpus > MAX_JOB_GPUS) | (gpus != np.floor(gpus)),
+        "no GPU count": np.isnan(gpus),
+        NO_GPUS: gpus == 0,
+        "impossible GPU count": (gpus < 0) | (gpus > MAX_JOB_GPUS) | (gpus != np.floor(gpus)),
         "no submit time": np.isnan(submit_s),
         "impossible date": (epoch_s is not None) & (abs(submit_s + (epoch_s or 0)) > MAX_EPOCH_S),
         "no run time": ~(duration_s > 0),

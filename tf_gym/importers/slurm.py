@@ -147,7 +147,7 @@ def _has_bare_commas(stream: TextStream) -> bool:
 def _refuse_cut_cells(table: Table) -> None:
     for name in table.columns.keys() - {"Account", "User", "State", "Cluster", "NodeList"}:
         whole = ~np.strings.endswith(table.text(name), "+")
-        table.require(name, whole, f"was cut short by sacct. Run: {SACCT_COMMAND} ")
+        table.require(name, whole, "was cut short by sacct. Export again with --parsable2")
 
 
 def _refuse_mixed_clusters(table: Table) -> None:
@@ -161,6 +161,9 @@ def _refuse_mixed_clusters(table: Table) -> None:
 
 def _times(table: Table, name: str) -> np.ndarray:
     times = table.times(name)
+    if not table.has_dates(name):
+        plausible = ~((times > 0) & (times < 1e6) | (times > 2**32))
+        table.require(name, plausible, "is neither a date nor a Unix time. Format it as a date")
     # The database holds 0, or the largest 32-bit number, for what has not happened.
     return np.where((times <= 0) | (times >= 2**32 - 2), np.nan, times)
 

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
@@ -66,22 +66,18 @@ class Table:
 
     def has_dates(self, name: str) -> bool:
         """Whether a column of times holds dates rather than seconds."""
-        filled = (cell for cell in self.text(name) if not cells.is_missing(cell) and cell != "0")
-        first = next(filled, "0").lower().replace("e+", "")
-        return first.count(".") == 2 or any(c in ":/-" or c.isalpha() for c in first[1:])
+        filled = (c for c in self.columns.get(name, ()) if c != "0" and not cells.is_missing(c))
+        return cells.is_date(next(filled, ""))
 
     def times(self, name: str) -> np.ndarray:
         """A column of dates as Unix times, or of seconds as they are."""
         if not self.has_dates(name):
-            return self.numbers(name)
-        # ISO dates have a dash in fifth place, and need no search for the order.
-        others = (
-            c[np.strings.find(c, "-") != 4] for n, c in self.columns.items() if self.has_dates(n)
-        )
-        iso = (np.strings.find(self.text(name), "-") == 4) | ~np.strings.isdigit(
-            self.text(name).astype("U1")
-        )
-        day_first = None if iso.all() else cells.day_comes_first(c for o in others for c in o)
+            return self.numbers(name, "s")
+        day_first = None
+        # Dates that start with their year need no search for the order of day and month.
+        if any(map(cells.ends_in_year, self.text(name)[:: 1 + len(self) // 2000])):
+            dated = (column for key, column in self.columns.items() if self.has_dates(key))
+            day_first = cells.day_comes_first(chain.from_iterable(dated))
         return self.parse(name, lambda c: math.nan if c == "0" else cells.parse_date(c, day_first))
 
     def durations(self, name: str, *, slurm: bool = False) -> np.ndarray:
@@ -203,12 +199,12 @@ def read_rows(
 def collect_rows(
     path: str,
     titles: dict[str, str],
-    rows: Iterator[tuple[int | str, ...]],
+    rows: Iterator[tuple[object, ...]],
     skipped: Counter[str],
     delimiter: str,
 ) -> Table:
     """Builds a table from rows of a line number and then a cell for each of `titles`."""
-    parts = {name: [np.empty(0, TEXT)] for name in titles}
+    parts: dict[str, list[np.ndarray]] = {name: [np.empty(0, TEXT)] for name in titles}
     lines = [np.empty(0, int)]
     while batch := list(islice(rows, _BATCH)):
         numbers, *columns = zip(*batch, strict=True)

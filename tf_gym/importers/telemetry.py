@@ -1,5 +1,6 @@
 """What GPU power logs say about a site: which GPUs it has, and how hard its jobs drive them."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -134,4 +135,4 @@ def _rows_a_round(table: Table) -> int:
     if not gaps.size:
         return 1
     starts = np.flatnonzero(gaps > max(0.25 * np.quantile(gaps, 0.95), 0.02))
-    return int(np.median(np.diff([-1, *starts, len(gaps)])))
+    return math.ceil(np.median(np.diff([-1, *starts, len(gaps)])))
