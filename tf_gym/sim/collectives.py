@@ -18,14 +18,22 @@ def route(w: World, job: Any) -> None:
     for group in slots:
         _send_round_group(slots, uses, group, job.gradient_bytes)
     for use in uses:
-        use.ring_bytes = use.bytes
+        # Reduce-scatter and all-gather are separate stages, each a flow of half the bytes.
+        use.ring_bytes, use.ring_flow, use.largest_flow = use.bytes, use.largest_flow / 2, 0.0
+    between_bytes = 2.0 * (groups - 1) / groups * job.gradient_bytes
     if groups > 1:
-        share = 2.0 * (groups - 1) / groups
         following = slots[0]
         for g in range(len(slots) - 1, -1, -1):
             if slots[g].group_size:
-                _send_to_next_group(slots, uses, slots[g], following, share * job.gradient_bytes)
+                _send_to_next_group(slots, uses, slots[g], following, between_bytes)
                 following = slots[g]
+    for use in uses:
+        # Each range has its own ring, and none is longer than a range of the largest group.
+        between_flow = min(use.largest_flow, between_bytes / largest)
+        # Stages run side by side on different buckets, but one bucket takes them in turn.
+        side_by_side = max(use.ring_flow, between_flow)
+        in_turn = 2 * use.ring_flow + between_flow
+        use.largest_flow = side_by_side + (in_turn - side_by_side) / job.buckets
 
     bucket_bytes = job.gradient_bytes / job.buckets
     nvlink_s = ring_wire_s = between_wire_s = wire_s = 0.0

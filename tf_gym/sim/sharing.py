@@ -6,6 +6,7 @@ want more than it can carry. Only tight links couple jobs, so an event re-solves
 that can be reached through them: `touch` the jobs concerned, then `reshare`.
 """
 
+import math
 from typing import Any
 
 from tf_gym.sim.state import BURST, World
@@ -117,7 +118,6 @@ def _fill(w: World, count: int) -> None:
     while count:
         _make_offers(w, count)
         fixed_any = False
-        lowest = 0
         for e in range(count):
             job = w.job[w.edge[e].job]
             if job.bottleneck == _NO_LINK or (
@@ -125,13 +125,35 @@ def _fill(w: World, count: int) -> None:
             ):
                 job.bottleneck = _FIXED
                 fixed_any = True
-            elif job.bottleneck >= 0 and job.offer < w.job[w.edge[lowest].job].offer:
-                lowest = e
         if not fixed_any:
-            # Jobs with unequal flows can each wait on a link that limits the other. An offer is
-            # always feasible, so settle the slowest and let the rest share what it leaves.
-            w.job[w.edge[lowest].job].bottleneck = _FIXED
+            _break_tie(w, count)
         count = _drop_fixed(w, count)
+
+
+@inline
+def _break_tie(w: World, count: int) -> None:
+    """Jobs with unequal flows can each wait on a link that limits the other.
+
+    Settles those that the most crowded link limits. They also get what its other jobs cannot use.
+    """
+    crowded, lowest = -1, math.inf
+    for e in range(count):
+        link = w.link[w.edge[e].link]
+        if link.bound and link.spare < lowest * link.flows:
+            crowded, lowest = w.edge[e].link, link.spare / link.flows
+    spare, flows = w.link[crowded].spare, 0.0
+    for e in range(count):
+        edge, job = w.edge[e], w.job[w.edge[e].job]
+        if edge.link == crowded and job.bottleneck == crowded:
+            flows += edge.flows
+            job.offer, job.bottleneck = job.want, _FIXED
+        elif edge.link == crowded:
+            spare -= job.offer * edge.bytes
+    for e in range(count):
+        edge, job, link = w.edge[e], w.job[w.edge[e].job], w.link[w.edge[e].link]
+        if job.bottleneck == _FIXED:
+            level = spare / flows if edge.link == crowded else link.spare / link.flows
+            job.offer = min(job.offer, level * edge.per_flow)
 
 
 @inline

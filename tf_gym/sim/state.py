@@ -83,7 +83,7 @@ SLOT = record(
 
 # One job's traffic on one link, in bytes an iteration. `ring_bytes` is the part inside groups.
 USE = record(
-    floats="bytes largest_flow ring_bytes reach_bytes_per_s carried_bytes",
+    floats="bytes largest_flow ring_flow ring_bytes reach_bytes_per_s carried_bytes",
     ints="job link next_on_link",
 )
 
