@@ -26,7 +26,7 @@ class BusyTime:
         """
         length_s = self.total_s / blocks
         share = (rng.permutation(count) + rng.random(count)) / count
-        busy_s = block * length_s + share * max(length_s - span_s, length_s / 2)
+        busy_s = block * length_s + share * (length_s - span_s if length_s > span_s else length_s)
         spell = np.searchsorted(self._elapsed_s[:-1], busy_s, side="right") - 1
         moments_s = self._opens_s[spell] + busy_s - self._elapsed_s[spell]
         return np.maximum(self._start_s[spell], np.minimum(moments_s, self._stop_s[spell] - span_s))

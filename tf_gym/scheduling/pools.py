@@ -84,7 +84,7 @@ def _generated_pool(scenario: Scenario, placement: str, split: str) -> EpisodePo
     generator = make_generator(scenario)
     warm_up_s = WARM_UP_DURATIONS * generator.mean_duration_s
     # Arrivals are bursty, so a fixed count needs some slack to outlast a window.
-    count = math.ceil(2 * (warm_up_s + _span_s(scenario)) * generator.jobs_per_s) + 200
+    count = math.ceil((2 * warm_up_s + 3 * _span_s(scenario)) * generator.jobs_per_s) + 200
     if count > MAX_JOBS:
         raise InputError(
             f"A history would need {count:,} jobs, over the limit of {MAX_JOBS:,}. Use shorter "

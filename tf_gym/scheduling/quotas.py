@@ -27,11 +27,12 @@ def divide(jobs: np.ndarray, fabric: Fabric, most: int) -> Quotas:
         owner = _balance(np.bincount(tenant, gpu_s), count)[tenant]
         largest = np.zeros(count)
         np.maximum.at(largest, owner, jobs["gpus"])
-        if largest.sum() > fabric.gpus:
-            continue
-        targets = _targets(np.bincount(owner, gpu_s), largest, fabric.gpus)
         for unit in (fabric.node_rack, np.arange(fabric.nodes)):
-            unit_owner = _cut(np.bincount(unit, fabric.node_gpus), targets)
+            sizes = np.bincount(unit, fabric.node_gpus)
+            floors = np.ceil(largest / sizes.min()) * sizes.min()
+            if floors.sum() > fabric.gpus:
+                continue
+            unit_owner = _cut(sizes, _targets(np.bincount(owner, gpu_s), floors, fabric.gpus))
             if (np.bincount(unit_owner[unit], fabric.node_gpus, count) >= largest).all():
                 return Quotas(owner, unit_owner[unit])
     return Quotas(np.zeros(len(jobs), int), np.zeros(fabric.nodes, int))
