@@ -1,0 +1,151 @@
+"""Running independent tasks in this process, in local workers or on a Ray cluster."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import BrokenExecutor, as_completed
+from contextlib import closing
+from typing import Any, TypeVar
+
+from tf_gym.support.errors import InputError, missing_extra
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+Finished = Generator[tuple[int, Any], None, None]
+
+# A task that kills its worker this often is taken to be the cause.
+MOST_DEATHS = 3
+_DEATHS = (
+    f"Worker processes died {MOST_DEATHS} times over the same work. They may be out of memory: "
+    "use fewer workers, or one, to see the cause."
+)
+# Workers are the parallelism, so their libraries must not each take every core.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+
+
+def run_tasks(
+    function: Callable[[Task], Result],
+    tasks: Sequence[Task],
+    workers: int = 1,
+    ray_address: str | None = None,
+    on_progress: Callable[[float], None] | None = None,
+    warm_up: Callable[[], object] | None = None,
+) -> list[Result]:
+    """Returns `[function(task) for task in tasks]`, however the work is spread.
+
+    A task whose worker dies is run again. An exception in a task is raised here.
+
+    Args:
+        function: May be a lambda or a closure. Its result must depend on the task alone.
+        tasks: Its arguments.
+        workers: Processes on this machine; 1 means this process.
+        ray_address: A running Ray cluster to use instead.
+        on_progress: Is told the share done after each task.
+        warm_up: Run here before any worker starts. Let it call the kernels that the tasks need,
+            so that they compile once and the workers find them cached.
+    """
+    if warm_up and (workers > 1 or ray_address):
+        warm_up()
+    results = {}
+    with closing(as_finished(function, tasks, workers, ray_address)) as finished:
+        for index, result in finished:
+            results[index] = result
+            if on_progress:
+                on_progress(len(results) / len(tasks))
+    return [results[index] for index in range(len(tasks))]
+
+
+def as_finished(
+    function: Callable[[Task], Any], tasks: Sequence[Task], workers: int, ray_address: str | None
+) -> Finished:
+    """Yields each task's index and result as it finishes. Closing it stops the workers."""
+    if not isinstance(workers, int) or workers < 1:
+        raise InputError(f"workers must be a whole number from 1 up, not {workers!r}.")
+    if ray_address and workers > 1:
+        raise InputError("Ray uses all of its cluster's CPUs. Give workers or ray, not both.")
+    if ray_address:
+        return _on_ray(function, tasks, ray_address)
+    if workers > 1 and len(tasks) > 1:
+        return _in_processes(function, tasks, workers)
+    return ((index, function(task)) for index, task in enumerate(tasks))
+
+
+def _in_processes(function: Callable[[Task], Any], tasks: Sequence[Task], workers: int) -> Finished:
+    # Unlike the standard library's, these workers take lambdas and need no `__main__` guard.
+    import loky
+
+    left, deaths = dict(enumerate(tasks)), 0
+    while left:
+        pool = loky.ProcessPoolExecutor(
+            min(workers, len(left)),
+            initializer=_start_worker,
+            initargs=(os.getpid(),),
+            env=_ONE_THREAD,
+        )
+        try:
+            indices = {pool.submit(function, task): index for index, task in left.items()}
+            for future in as_completed(indices):
+                result, deaths = future.result(), 0
+                del left[indices[future]]
+                yield indices[future], result
+        except BrokenExecutor as error:
+            deaths += 1
+            if deaths == MOST_DEATHS:
+                raise ChildProcessError(_DEATHS) from error
+        finally:
+            pool.shutdown(kill_workers=True)
+
+
+def _start_worker(parent: int) -> None:
+    # Ctrl-C reaches the whole process group, and the parent answers for everybody.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # A task's prints must not end up in the parent's JSON.
+    os.dup2(2, 1)
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+
+
+def _end_with(parent: int) -> None:
+    """Ends this worker if its parent is killed outright."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
+
+
+def _on_ray(function: Callable[[Task], Any], tasks: Sequence[Task], address: str) -> Finished:
+    try:
+        import ray
+    except ImportError:
+        raise missing_extra("Running on Ray", "ray") from None
+
+    # A connection that the caller made is used, and left open.
+    ours = not ray.is_initialized()
+    if ours:
+        try:
+            ray.init(address, logging_level="ERROR", log_to_driver=False)
+        except (ConnectionError, ValueError) as error:
+            raise InputError(
+                f"Cannot reach a Ray cluster at {address!r}: {error} Give the host:port that "
+                "`ray start --head` printed."
+            ) from error
+    left: dict[Any, int] = {}
+    try:
+        call, shared = ray.remote(max_retries=MOST_DEATHS - 1)(_call), ray.put(function)
+        left = {call.remote(shared, task): index for index, task in enumerate(tasks)}
+        while left:
+            (done,), _ = ray.wait(list(left))
+            yield left.pop(done), ray.get(done)
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from error
+    except (ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError) as error:
+        raise ChildProcessError(_DEATHS) from error
+    finally:
+        for waiting in left:
+            ray.cancel(waiting, force=True)
+        if ours:
+            ray.shutdown()
+
+
+def _call(function: Callable[[Any], Any], task: Any) -> Any:
+    return function(task)
