@@ -37,7 +37,7 @@ class Workload(Settings):
     trace: str | None = None
     # If set, the trace is thinned or repeated until it offers this load.
     trace_load: Load | None = None
-    generator: Literal["philly"] = "philly"
+    generator: Literal["philly", "supercloud"] = "philly"
     load: Load = 0.85
     # Assumed, except that sizes up to 8 divide their fifth as they do in the Philly trace.
     gpu_time_by_size: SizeMix = Field(
@@ -64,11 +64,11 @@ class Workload(Settings):
             },
             16: {
                 "resnet50": 5,
-                "resnet152": 5,
+                "resnet152": 4,
                 "vgg16": 10,
                 "vgg19": 5,
                 "bert-base": 5,
-                "bert-large": 35,
+                "bert-large": 36,
                 "gpt-350m": 20,
                 "gpt-760m": 15,
             },
@@ -77,8 +77,8 @@ class Workload(Settings):
                 "vgg19": 5,
                 "bert-large": 15,
                 "gpt-760m": 15,
-                "gpt-1.3b": 35,
-                "gpt-2.7b": 25,
+                "gpt-1.3b": 25,
+                "gpt-2.7b": 35,
             },
         },
     )
