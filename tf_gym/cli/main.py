@@ -10,6 +10,7 @@ from tf_gym.cli import calibrate
 from tf_gym.cli import import_commands
 from tf_gym.cli.common import say
 from tf_gym.cli.pareto import pareto
+from tf_gym.cli.replay import replay
 from tf_gym.support.errors import InputError
 from tf_gym.support.version import __version__
 
@@ -21,6 +22,7 @@ app = typer.Typer(
 )
 app.add_typer(import_commands.app, name="import")
 app.add_typer(calibrate.app, name="calibrate")
+app.command()(replay)
 app.command()(pareto)
 
 

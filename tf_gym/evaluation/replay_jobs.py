@@ -1,0 +1,125 @@
+"""Which jobs a replay runs: a stretch of a trace, or some generated ones."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tf_gym.cluster.fabric import build_fabric
+from tf_gym.importers.cells import parse_date
+from tf_gym.importers.trace import read_trace
+from tf_gym.scenario.loading import load_scenario
+from tf_gym.scenario.scenario import Scenario
+from tf_gym.scheduling.interface import Recording
+from tf_gym.scheduling.recorded import NEEDS, match_recording, nothing_recorded
+from tf_gym.support.errors import InputError
+from tf_gym.workload.fitting import drop_oversized, trace_jobs, warn_of_skips
+from tf_gym.workload.generators import make_generator
+
+GENERATED_JOBS = 400
+# Left whole, a few hundred generated jobs would end with one of them running alone for days.
+GENERATED_LONGEST_S = 3600.0
+
+
+class Selection(NamedTuple):
+    """Which jobs to take.
+
+    Attributes:
+        start: The earliest submission: seconds since the workload's first, or a date.
+        end: Submissions from this time on are left out.
+        count: At most this many jobs.
+        seed: Keys generated jobs, the models of jobs that name none, and disturbances.
+    """
+
+    start: str | None = None
+    end: str | None = None
+    count: int | None = None
+    seed: int = 0
+
+
+class Chosen(NamedTuple):
+    """Jobs on a clock that starts at the first one's submission.
+
+    Attributes:
+        jobs: A table of `JOB`s.
+        names: Each job's id, as its trace spells it.
+        tenants: Each job's tenant, or empty text.
+        origin_s: That first submission on the workload's own clock.
+        recording: Their real starts and nodes, if asked for.
+        skipped: The jobs left out, counted by reason.
+    """
+
+    jobs: np.ndarray
+    names: np.ndarray
+    tenants: np.ndarray
+    origin_s: float
+    recording: Recording | None
+    skipped: dict[str, int]
+
+
+def choose_jobs(scenario: Scenario, selection: Selection, recorded: bool) -> Chosen:
+    """The jobs to replay. With `recorded`, only those whose real start and hosts are known."""
+    if scenario.workload.trace is not None:
+        return _from_trace(scenario, selection, recorded)
+    if recorded:
+        raise InputError(NEEDS)
+    longest_s = scenario.workload.max_duration_s or GENERATED_LONGEST_S
+    generator = make_generator(load_scenario(scenario, {"workload": {"max_duration_s": longest_s}}))
+    rng = np.random.default_rng(selection.seed)
+    drawn = generator.draw(rng, selection.count or GENERATED_JOBS, warm=False)
+    jobs = _within(drawn, selection, None)
+    origin_s = float(jobs["submit_s"][0])
+    jobs["submit_s"] -= origin_s
+    tenants = np.where(jobs["tenant"] < 0, "", jobs["tenant"].astype(str))
+    return Chosen(jobs, jobs["job_id"].astype(str), tenants, origin_s, None, {})
+
+
+def _from_trace(scenario: Scenario, selection: Selection, recorded: bool) -> Chosen:
+    path, fabric = str(scenario.workload.trace), build_fabric(scenario.cluster)
+    trace, recording = read_trace(path), None
+    jobs = trace_jobs(trace, scenario.workload, selection.seed)
+    jobs = _within(jobs, selection, trace.origin_epoch_s)[: selection.count]
+    jobs, skipped = drop_oversized(jobs, fabric.gpus)
+    if recorded:
+        jobs, recording, unmatched = match_recording(trace, jobs, fabric)
+        if not len(jobs):
+            raise nothing_recorded(unmatched)
+        skipped |= unmatched
+    warn_of_skips(path, skipped)
+    origin_s, row = float(jobs["submit_s"][0]), jobs["job_id"]
+    jobs["submit_s"] -= origin_s
+    if recording:
+        recording = recording._replace(start_s=[time_s - origin_s for time_s in recording.start_s])
+    skipped = trace.skipped | skipped
+    return Chosen(jobs, trace.job_id[row], trace.tenant[row], origin_s, recording, skipped)
+
+
+def _within(jobs: np.ndarray, selection: Selection, epoch_s: float | None) -> np.ndarray:
+    from_s = -math.inf if selection.start is None else _seconds(selection.start, "--from", epoch_s)
+    to_s = math.inf if selection.end is None else _seconds(selection.end, "--to", epoch_s)
+    chosen = jobs[(from_s <= jobs["submit_s"]) & (jobs["submit_s"] < to_s)]
+    if not len(chosen):
+        dated = "" if epoch_s is None else f", at {np.datetime64(int(epoch_s), 's')} UTC"
+        raise InputError(
+            f"No job was submitted between --from and --to. The last comes "
+            f"{jobs['submit_s'][-1]:,.0f} s after the first{dated}. Choose times in that range."
+        )
+    return chosen
+
+
+def _seconds(text: str, option: str, epoch_s: float | None) -> float:
+    """Reads a time as seconds since the first submission."""
+    try:
+        return float(text)
+    except ValueError:
+        pass
+    try:
+        moment_s = parse_date(text.strip())
+    except ValueError:
+        raise InputError(
+            f"Cannot read {option} {text!r}. Give seconds since the first submission, or a date "
+            "such as 2024-03-01 or 2024-03-01T08:00."
+        ) from None
+    if epoch_s is None:
+        raise InputError(f"{option} is a date, but the jobs have no dates. Give it in seconds.")
+    return moment_s - epoch_s
