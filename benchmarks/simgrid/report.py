@@ -39,7 +39,7 @@ def _plot(kinds: dict[str, list[Timing]], pairs: Sequence[Contest], path: Path) 
     ratios.axvline(1, color="0.3", lw=0.8, ls=":")
     for axes, title, ticks in (
         (times, "Mean iteration time (s)", (0.03, 0.1, 0.3, 1, 3)),
-        (ratios, "A job's time with more groups, over that with fewer", (0.5, 0.7, 1, 1.4, 2)),
+        (ratios, "Time with more groups over fewer", (0.6, 0.8, 1, 1.2, 1.5)),
     ):
         limits = (*axes.get_xlim(), *axes.get_ylim())
         ends = min(limits), max(limits)
@@ -76,7 +76,7 @@ def section(plot: Path = PLOT) -> str:
     }
     _plot(kinds, pairs, plot)
     clear = [pair for pair in pairs if pair.clear]
-    missed = [pair.gap for pair in clear if not pair.agreed]
+    missed = [pair for pair in clear if not pair.agreed]
     return (
         Path(__file__)
         .with_name("section.md")
@@ -89,7 +89,8 @@ def section(plot: Path = PLOT) -> str:
             agreed=len(clear) - len(missed),
             clear=len(clear),
             verdict="**missed**" if missed else "met",
-            widest_miss=f"{max(missed):.0%}" if missed else "none",
+            widest_miss=f"{max(pair.gap for pair in missed):.0%}" if missed else "none",
+            flattering=sum(pair.ours < 1 for pair in missed),
             short_buckets=SHORT_BUCKETS,
             **_error_figures("flat", kinds["flat"]),
             **_error_figures("grouped", kinds["grouped"]),
