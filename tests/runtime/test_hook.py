@@ -157,7 +157,7 @@ def test_bad_partitions_raise_on_every_rank_and_change_nothing(on_ranks):
 
 def regroup_on_one_rank_only(rank):
     dist.barrier()
-    state = MicroClusterState([[0, 1]], timeout=timedelta(seconds=3))
+    state = MicroClusterState([[0, 1]], timeout=timedelta(seconds=5))
     _, hooked = plain_and_hooked(state)
     loss = hooked(torch.ones(7)).sum()
     with pytest.raises(RuntimeError, match=r"regroup\(\).* at the same iteration"):

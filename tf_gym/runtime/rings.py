@@ -4,7 +4,7 @@ A backend's own collectives would not do: they choose their own routes, and gloo
 is a whole all-reduce, which moves twice the bytes.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise, zip_longest
 
 import torch
@@ -43,8 +43,9 @@ def _turn(
         inboxes = [torch.empty_like(target) for target in targets] if add else targets
         # Receives go first. Gloo announces them on the connection that carries the data, and an
         # announcement stuck behind a send would make a ring of two take turns.
-        moves = [(dist.irecv, box, ring.before) for ring, box in zip(rings, inboxes, strict=True)]
-        moves += [(dist.isend, ring.chunk(behind, segment), ring.after) for ring in rings]
+        takes = [(dist.irecv, box, ring.before) for ring, box in zip(rings, inboxes, strict=True)]
+        gives = [(dist.isend, ring.chunk(behind, segment), ring.after) for ring in rings]
+        moves: list[tuple[Callable[..., object], torch.Tensor, int]] = [*takes, *gives]
         batch = [dist.P2POp(op, part, peer, lane, segment) for op, part, peer in moves if len(part)]
         works = dist.batch_isend_irecv(batch) if batch else []
         yield

@@ -1,0 +1,1 @@
+"""Times the DDP hook on rate-limited network namespaces, to check the simulator."""

@@ -1,0 +1,61 @@
+"""Measures all-reduce times on a fabric of network namespaces. Needs Linux, root and iproute2.
+
+Takes about 20 minutes. All traffic stays inside the namespaces, which are removed at the end,
+also after Ctrl-C. `python -m benchmarks.testbed.report` compares the result with the simulator.
+"""
+
+import argparse
+import os
+import platform
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+import torch
+
+from benchmarks.testbed.cases import CALIBRATION, CASES, CONTROLS, Case
+from benchmarks.testbed.measure import measure
+from benchmarks.testbed.store import Measurement, Measurements
+from tf_gym.support.files import write_text
+
+_REPEATS = 5
+# Its noise goes into every prediction.
+_CALIBRATION_REPEATS = 20
+
+
+def _measure_aloud(case: Case, repeats: int = _REPEATS) -> Measurement:
+    result = measure(case, repeats)
+    print(f"{case.setting}, {case.jobs[0].grouping}: {result.time_s:.3f} s", file=sys.stderr)
+    return result
+
+
+def main() -> None:
+    """Runs every case and writes the measurements."""
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.testbed", description=__doc__)
+    parser.add_argument("out", type=Path, help="the JSON file to write; it must not exist")
+    out = parser.parse_args().out
+    if sys.platform != "linux" or os.geteuid() != 0:
+        parser.error("making network namespaces needs root on Linux: run it with sudo")
+    if not (shutil.which("ip") and shutil.which("tc")):
+        parser.error("`ip` and `tc` are not on PATH: install iproute2")
+    if out.exists() or not out.parent.is_dir():
+        parser.error(f"{out} exists, or its folder does not: name a new file")
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        measurements = Measurements(
+            machine=f"{os.cpu_count()} {platform.machine()} cores, PyTorch {torch.__version__}",
+            calibration=_measure_aloud(CALIBRATION, _CALIBRATION_REPEATS),
+            controls=[_measure_aloud(case) for case in CONTROLS],
+            cases=[_measure_aloud(case) for case in CASES],
+        )
+    except KeyboardInterrupt:
+        parser.exit(130, "Interrupted. The namespaces are removed and nothing was written.\n")
+    except OSError as error:
+        parser.exit(1, f"{error}\n")
+    write_text(out, measurements.model_dump_json(indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

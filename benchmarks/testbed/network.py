@@ -1,0 +1,107 @@
+"""A two-tier fabric of network namespaces, bridges and token buckets.
+
+The bridges live in a namespace of their own, so nothing joins the host's network.
+"""
+
+import ctypes
+import os
+import signal
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from benchmarks.testbed.cases import Case
+
+INTERFACE = "eth0"
+MTU_BYTES = 9000
+# Training fabrics are lossless. Small TCP windows and deep queues make this one so too.
+WINDOW_BYTES = 64 * 1024
+_QUEUE_BYTES = 8 * 2**20
+_NAMESPACES = Path("/run/netns")
+_CLONE_NEWNET = 0x40000000
+
+
+def _run(command: str) -> None:
+    done = subprocess.run(command.split(), capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise OSError(f"`{command}` failed: {done.stderr.strip()}")
+
+
+def enter(namespace: str) -> None:
+    """Moves this thread, and those it starts, into `namespace`."""
+    with (_NAMESPACES / namespace).open() as handle:
+        if ctypes.CDLL(None, use_errno=True).setns(handle.fileno(), _CLONE_NEWNET):
+            raise OSError(ctypes.get_errno(), f"Cannot enter the namespace {namespace}")
+
+
+def _shape(namespace: str, device: str, mbps: float) -> None:
+    # The bucket holds a millisecond of traffic, so that a late timer loses no capacity.
+    burst_bytes = max(3 * MTU_BYTES, round(mbps * 125))
+    _run(
+        f"tc -n {namespace} qdisc add dev {device} root "
+        f"tbf rate {mbps}mbit burst {burst_bytes} limit {_QUEUE_BYTES}"
+    )
+
+
+class Network:
+    """Racks under one core switch. `fabric` makes one and removes it."""
+
+    def __init__(self) -> None:
+        self.addresses: dict[str, str] = {}
+        self._prefix = f"tf-testbed-{os.getpid()}-"
+        self._switches = f"{self._prefix}switches"
+
+    def add_switches(self, racks: int, uplink_mbps: float) -> None:
+        """Adds the bridges "core", "rack0", "rack1" and so on, with the uplinks between them."""
+        _run(f"ip netns add {self._switches}")
+        ip = f"ip -n {self._switches} link"
+        _run(f"{ip} add core up type bridge")
+        for rack in range(racks):
+            _run(f"{ip} add rack{rack} up type bridge")
+            _run(f"{ip} add up{rack} type veth peer name down{rack}")
+            self._plug(f"up{rack}", f"rack{rack}", uplink_mbps)
+            self._plug(f"down{rack}", "core", uplink_mbps)
+
+    def add_host(self, bridge: str, nic_mbps: float) -> str:
+        """Plugs a new host into `bridge` and returns its namespace."""
+        number = len(self.addresses) + 1
+        host, port = f"{self._prefix}{number}", f"port{number}"
+        self.addresses[host] = f"10.0.0.{number}"
+        _run(f"ip netns add {host}")
+        _run(f"ip -n {self._switches} link add {port} type veth peer {INTERFACE} netns {host}")
+        self._plug(port, bridge, nic_mbps)
+        _run(f"ip -n {host} link set {INTERFACE} mtu {MTU_BYTES} up")
+        _run(f"ip -n {host} link set lo up")
+        _run(f"ip -n {host} address add {self.addresses[host]}/32 dev {INTERFACE}")
+        _run(
+            f"ip -n {host} route add 10.0.0.0/24 dev {INTERFACE} "
+            f"congctl cubic window {WINDOW_BYTES}"
+        )
+        _shape(host, INTERFACE, nic_mbps)
+        return host
+
+    def remove(self) -> None:
+        """Deletes every namespace of this process, and with them all links."""
+        # A second Ctrl-C must not cut this short. The `ip` commands inherit the mask.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+        try:
+            for namespace in _NAMESPACES.glob(f"{self._prefix}*"):
+                _run(f"ip netns delete {namespace.name}")
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def _plug(self, device: str, bridge: str, mbps: float) -> None:
+        _run(f"ip -n {self._switches} link set {device} mtu {MTU_BYTES} master {bridge} up")
+        _shape(self._switches, device, mbps)
+
+
+@contextmanager
+def fabric(case: Case) -> Iterator[Network]:
+    """Yields the switches of `case`, with no hosts yet."""
+    network = Network()
+    try:
+        network.add_switches(len(case.jobs[0].nodes_by_rack), case.uplink_mbps)
+        yield network
+    finally:
+        network.remove()

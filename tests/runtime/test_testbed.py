@@ -1,0 +1,53 @@
+"""The testbed's comparison, on the stored measurements. Measuring needs root and is not run."""
+
+from dataclasses import replace
+
+import pytest
+
+from benchmarks.testbed import report
+from benchmarks.testbed.cases import CASES, Case, Job
+from benchmarks.testbed.simulate import simulate
+from benchmarks.testbed.store import STORED, Measurements
+
+
+@pytest.fixture(scope="module")
+def stored():
+    return Measurements.model_validate_json(STORED.read_bytes())
+
+
+def test_the_stored_measurements_are_of_todays_cases(stored):
+    assert tuple(measurement.case for measurement in stored.cases) == CASES
+
+
+def test_the_simulator_predicts_the_real_network(stored):
+    rows = report.predict(stored, report.link_efficiency(stored))
+    assert report.median_error(rows) <= 0.10
+    agreed = report.winners_agree(rows)
+    assert len(agreed) >= 12
+    assert all(agreed)
+    # A median would hide a fault in sharing, which only a third of the cases exercise.
+    shared = [row for row in rows if row.case.setting.endswith("two jobs")]
+    assert max(abs(row.error(job)) for row in shared for job in (0, 1)) < 0.25
+
+
+def test_a_wrong_winner_or_a_tie_counts_against_the_simulator():
+    case = Case("any", (Job((2, 2)),))
+    slow = report.Row(case, measured_s=[2.0], simulated_s=[2.0])
+    verdicts = [
+        report.winners_agree([slow, report.Row(case, [measured_s], [simulated_s])])
+        for measured_s, simulated_s in [(1, 1), (1, 3), (1, 2), (1.9, 3)]
+    ]
+    assert verdicts == [[True], [False], [False], []]
+
+
+def test_a_case_reaches_the_simulator_as_described():
+    # Four nodes put 1.5 gradients of 10 Mb on an uplink of 100 Mb/s.
+    case = Case("any", (Job((2, 2)),), gradient_bytes=1_250_000)
+    assert simulate(case) == pytest.approx([0.15], rel=0.01)
+    assert simulate(replace(case, other_traffic=0.5), 0.5) == pytest.approx([0.6], rel=0.01)
+
+
+def test_the_section_has_every_setting_and_a_plot(tmp_path):
+    text = report.section(plot=tmp_path / "plot.png")
+    assert all(f"| {case.setting}" in text for case in CASES)
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
