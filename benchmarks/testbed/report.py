@@ -95,8 +95,8 @@ def _plot(rows: Sequence[Row], path: Path) -> None:
         axes.plot(ends, ends, color="0.6", lw=0.8, zorder=1)
         axes.set(xlim=ends, ylim=ends, xlabel="measured", ylabel="simulated", title=title)
     ratios.axvline(1, color="0.3", lw=0.8, ls=":")
-    for x, text in ((0.25, "micro-clusters win"), (0.7, "micro-clusters lose")):
-        ratios.text(x, 0.95, text, ha="center", transform=ratios.transAxes)
+    for x, y, text in ((0.25, 0.95, "micro-clusters win"), (0.75, 0.03, "micro-clusters lose")):
+        ratios.text(x, y, text, ha="center", transform=ratios.transAxes)
     times.legend(frameon=False)
     figure.savefig(path)
 
