@@ -9,8 +9,10 @@ import typer
 from tf_gym.cli import calibrate
 from tf_gym.cli import import_commands
 from tf_gym.cli.common import say
+from tf_gym.cli.compare import compare
 from tf_gym.cli.pareto import pareto
 from tf_gym.cli.replay import replay
+from tf_gym.cli.workload import workload
 from tf_gym.support.errors import InputError
 from tf_gym.support.version import __version__
 
@@ -20,9 +22,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(compare)
 app.add_typer(import_commands.app, name="import")
 app.add_typer(calibrate.app, name="calibrate")
 app.command()(replay)
+app.command()(workload)
 app.command()(pareto)
 
 
