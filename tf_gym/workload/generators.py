@@ -8,6 +8,7 @@ import numpy as np
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.scenario.workload import Workload
 from tf_gym.workload.philly import PhillyGenerator
+from tf_gym.workload.supercloud import SupercloudGenerator
 
 
 class Generator(Protocol):
@@ -26,7 +27,10 @@ class Generator(Protocol):
         """
 
 
-GENERATORS: dict[str, Callable[[Workload, int], Generator]] = {"philly": PhillyGenerator}
+GENERATORS: dict[str, Callable[[Workload, int], Generator]] = {
+    "philly": PhillyGenerator,
+    "supercloud": SupercloudGenerator,
+}
 
 
 def make_generator(scenario: Scenario) -> Generator:

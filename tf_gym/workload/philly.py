@@ -17,7 +17,7 @@ class PhillyGenerator:
 
     def __init__(self, workload: Workload, cluster_gpus: int) -> None:
         self._workload = workload
-        self._sizes, time_share = _fold_sizes(workload, cluster_gpus)
+        self._sizes, time_share = fold_sizes(workload, cluster_gpus)
         self._job_share = time_share / self._sizes
         self._longest_s = workload.max_duration_s or LONGEST_S
         self.mean_duration_s = _mean_duration_s(workload, self._longest_s)
@@ -27,9 +27,7 @@ class PhillyGenerator:
     def draw(self, rng: np.random.Generator, count: int, *, warm: bool) -> np.ndarray:
         """Draws `count` jobs, the first at time 0. See `Generator.draw`."""
         workload = self._workload
-        shape = workload.arrival_shape
-        gap_s = rng.weibull(shape, count) / (math.gamma(1 + 1 / shape) * self.jobs_per_s)
-        submit_s = np.cumsum(gap_s) - gap_s[0]
+        submit_s = draw_arrivals(workload, self.jobs_per_s, rng, count)
         duration_s = rng.lognormal(
             math.log(workload.median_duration_s), workload.duration_sigma, count
         )
@@ -52,7 +50,16 @@ class PhillyGenerator:
         return age_s[order], length_s[order]
 
 
-def _fold_sizes(workload: Workload, cluster_gpus: int) -> tuple[np.ndarray, np.ndarray]:
+def draw_arrivals(
+    workload: Workload, jobs_per_s: float, rng: np.random.Generator, count: int
+) -> np.ndarray:
+    """Times of submission with Weibull gaps, the first at 0."""
+    shape = workload.arrival_shape
+    gap_s = rng.weibull(shape, count) / (math.gamma(1 + 1 / shape) * jobs_per_s)
+    return np.cumsum(gap_s) - gap_s[0]
+
+
+def fold_sizes(workload: Workload, cluster_gpus: int) -> tuple[np.ndarray, np.ndarray]:
     """Sizes and their shares of GPU time. One that is too large becomes the largest that is not."""
     sizes, weights = np.array(sorted(workload.gpu_time_by_size.items())).T
     limit = max(1, int(cluster_gpus * workload.largest_job_share))
