@@ -86,8 +86,9 @@ def test_dates(read, dates):
         ("a;1e999;", "too large"),
         ("a;1;01/02/2025 10:00", "ambiguous: the day or the month"),
         ("a;1;13/02/2025\nb;1;02/13/2025", "another order"),
-        ("a;1;01/31-14:05:00", "not a date with a year"),
-        ("a;1;2025-01-31 14:05 CET", "not a date"),
+        ("a;1;01/31-14:05:00", "not a valid date with a year"),
+        ("a;1;25-01-31 14:05", "the year could be first or last"),
+        ("a;1;2025-01-31 14:05 CET", "not a valid date"),
         ("a;1;2;3", "line 2: 4 fields under a header of 3"),
         ('"a;1;\nb;2;', "stray quote"),
     ],
@@ -99,6 +100,14 @@ def test_doubtful_cells_are_refused_by_line(read, rows, message):
 
     with pytest.raises(InputError, match=message):
         parse()
+
+
+def test_one_bad_cell_in_a_long_column_is_named(read):
+    table = read("power_w,when\n" + "1,2025-01-31T14:05:00\n" * 3000 + "x,2025-13-32T14:05:00\n")
+    with pytest.raises(InputError, match="line 3002: power_w"):
+        table.numbers("power_w")
+    with pytest.raises(InputError, match="line 3002: when"):
+        table.times("when")
 
 
 def test_another_cell_settles_the_decimal_mark(read):

@@ -1,7 +1,7 @@
 """`tf-gym import trace`."""
 
 import warnings
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
 
@@ -37,9 +37,9 @@ def import_trace(
         refuse_overwrite(out)
     with progress(f"Reading {file.name}") as report:
         name, trace = detect_and_read(file, columns.split(",") if columns else None, report)
+    scenario = add_trace(into, trace, file.name) if into else None
     if out:
         write_trace(out, trace)
-    scenario = add_trace(into, trace, file.name) if into else None
     for doubt in mismatches(trace, scenario) if scenario else ():
         warnings.warn(doubt, stacklevel=1)
     gpu_s = trace.gpus * trace.duration_s
@@ -61,7 +61,7 @@ def import_trace(
         return print_json(summary)
     say(f"{file} ({name}): {len(trace):,} jobs, {gpu_s.sum() / 3600:,.1f} GPU-hours")
     since = f" from {summary['first_submit']}" if first else ""
-    say(f"Period: {summary['span_s'] / 86_400:,.2f} days{since}")
+    say(f"Period: {timedelta(seconds=round(summary['span_s']))}{since}")
     say(f"Largest job: {trace.gpus.max():,} GPUs. Tenants: {summary['tenants']:,}.")
     say(f"Jobs that list their hosts: {summary['jobs_with_hosts']:,}")
     say_skipped(trace.skipped)

@@ -29,7 +29,7 @@ _CLOCK = re.compile(
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(?:\d{4}|\d\d)(?!\d)")
 _DATE_LIKE = re.compile(r"\d[-/:T]\d|\d\.\d\d?\.\d\d|\d.?[A-Za-z]{3,}.+\d|[A-Za-z]{3} \d\d?,? \d")
 _EPOCH = datetime(1970, 1, 1)
-_NOT_A_DATE = "is not a date with a year. Write dates as 2025-01-31T14:05:00"
+_NOT_A_DATE = "is not a valid date with a year. Write dates as 2025-01-31T14:05:00"
 
 
 def is_missing(cell: str) -> bool:
@@ -117,6 +117,8 @@ def parse_date(cell: str, day_first: bool | None = None) -> float:
 
 @lru_cache(maxsize=4096)
 def _midnight(day: str, day_first: bool | None) -> float:
+    if re.fullmatch(r"\d\d-\d\d-\d\d", day):
+        raise ValueError("is ambiguous: the year could be first or last. Write dates as 2025-01-31")
     match = _YEAR_LAST.match(day)
     if match and day_first is None and int(match[1]) != int(match[3]):
         raise ValueError(

@@ -1,10 +1,12 @@
 """The one reader of delimited tables, as people, spreadsheets and tools really save them."""
 
-import math
+import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
+from operator import itemgetter
 
 import numpy as np
 
@@ -78,7 +80,10 @@ class Table:
         if any(map(cells.ends_in_year, self.text(name)[:: 1 + len(self) // 2000])):
             dated = (column for key, column in self.columns.items() if self.has_dates(key))
             day_first = cells.day_comes_first(chain.from_iterable(dated))
-        return self.parse(name, lambda c: math.nan if c == "0" else cells.parse_date(c, day_first))
+        text = self.text(name)
+        plain = _plain_dates(text)
+        rest = np.where(np.isnan(plain) & (text != "0"), text, np.array("", TEXT))
+        return np.fmax(plain, self.parse(name, lambda c: cells.parse_date(c, day_first), rest))
 
     def durations(self, name: str, *, slurm: bool = False) -> np.ndarray:
         """A column of seconds, or of `D-HH:MM:SS`."""
@@ -91,7 +96,9 @@ class Table:
     ) -> np.ndarray:
         """Applies `parser` to each cell that has a value, and names the line where it fails."""
         values = np.full(len(self), np.nan)
-        for row, cell in enumerate(self.text(name) if text is None else text):
+        text = self.text(name) if text is None else text
+        filled = text != ""
+        for row, cell in zip(np.flatnonzero(filled).tolist(), text[filled], strict=True):
             if not cells.is_missing(cell):
                 try:
                     values[row] = parser(cell)
@@ -190,8 +197,9 @@ def read_rows(
             )
     skipped = Counter[str]()
     rows = _whole_rows(stream, layout, mend, skipped)
-    positions = list(where.values())
-    picked = ((number, *[row[at].strip() for at in positions]) for number, row in rows)
+    # With the line number at the end of the row, one call picks it and the cells.
+    pick = itemgetter(-1, *where.values())
+    picked = (pick([*row, number]) for number, row in rows)
     titles = {name: layout.header[position] for name, position in where.items()}
     return collect_rows(stream.path, titles, picked, skipped, layout.delimiter)
 
@@ -211,7 +219,7 @@ def collect_rows(
         check_row_count(path, (len(lines) - 1) * _BATCH + len(batch))
         lines.append(np.array(numbers))
         for name, column in zip(titles, columns, strict=True):
-            parts[name].append(np.array(column, TEXT))
+            parts[name].append(np.array(list(map(str.strip, column)), TEXT))
     joined = {name: np.concatenate(parts.pop(name)) for name in titles}
     return Table(path, joined, titles, np.concatenate(lines), skipped, delimiter)
 
@@ -255,6 +263,18 @@ def _whole_rows(
                 f"{stream.path}, line {number}: {len(row)} fields under a header of {width}. "
                 f"Put quotes round values that contain {layout.delimiter!r}."
             )
+
+
+def _plain_dates(text: np.ndarray) -> np.ndarray:
+    """The fast path, for cells like 2025-01-31T14:05:00. Others are NaN."""
+    plain = (np.strings.str_len(text) == 19) & (np.strings.find(text, "-") == 4)
+    plain &= (np.strings.find(text, ":") == 13) & (np.strings.find(text, ":", 14) == 16)
+    values = np.full(len(text), np.nan)
+    # NumPy warns of a zone, and then these are not plain.
+    with warnings.catch_warnings(action="error"), suppress(ValueError, Warning):
+        # From a list, because a long array's own cast crashes on a malformed date.
+        values[plain] = np.array(text[plain].tolist(), "datetime64[s]").astype(float)
+    return values
 
 
 def _plain_numbers(text: np.ndarray) -> np.ndarray | None:
