@@ -116,7 +116,7 @@ def test_control_gets_a_power_only_row_and_savings_under_each_guess(rows):
 
 def test_asking_tuned_only_after_changes_alters_nothing():
     scenario = load_scenario("small", {"workload": {"max_duration_s": 100}})
-    setup = Setup(scenario, choose_jobs(scenario, Selection(count=30), False).jobs)
+    setup = Setup(scenario, choose_jobs(scenario, Selection(jobs=30), False).jobs)
     ends_s = []
     for at_launch in (True, False):
         live = LiveCluster(scenario)
@@ -134,7 +134,7 @@ def test_a_controller_acts_each_step_and_its_limit_slows_jobs():
             return live.build_action(power=-1), len(asked)
 
     scenario = load_scenario("small", {"workload": {"max_duration_s": 50}})
-    setup = Setup(scenario, choose_jobs(scenario, Selection(count=1), False).jobs)
+    setup = Setup(scenario, choose_jobs(scenario, Selection(jobs=1), False).jobs)
     live, asked = LiveCluster(scenario), []
     end_s = play(Tiresias(setup), SimulatedMachines(setup, live, HalfPower())).timeline.stop_s[0]
     assert end_s > 1.1 * setup.jobs["duration_s"][0]

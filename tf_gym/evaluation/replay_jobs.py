@@ -27,13 +27,13 @@ class Selection(NamedTuple):
     Attributes:
         start: The earliest submission: seconds since the workload's first, or a date.
         end: Submissions from this time on are left out.
-        count: At most this many jobs.
+        jobs: At most this many jobs.
         seed: Keys generated jobs, the models of jobs that name none, and disturbances.
     """
 
     start: str | None = None
     end: str | None = None
-    count: int | None = None
+    jobs: int | None = None
     seed: int = 0
 
 
@@ -66,7 +66,7 @@ def choose_jobs(scenario: Scenario, selection: Selection, recorded: bool) -> Cho
     longest_s = scenario.workload.max_duration_s or GENERATED_LONGEST_S
     generator = make_generator(load_scenario(scenario, {"workload": {"max_duration_s": longest_s}}))
     rng = np.random.default_rng(selection.seed)
-    drawn = generator.draw(rng, selection.count or GENERATED_JOBS, warm=False)
+    drawn = generator.draw(rng, selection.jobs or GENERATED_JOBS, warm=False)
     jobs = _within(drawn, selection, None)
     origin_s = float(jobs["submit_s"][0])
     jobs["submit_s"] -= origin_s
@@ -78,7 +78,7 @@ def _from_trace(scenario: Scenario, selection: Selection, recorded: bool) -> Cho
     path, fabric = str(scenario.workload.trace), build_fabric(scenario.cluster)
     trace, recording = read_trace(path), None
     jobs = trace_jobs(trace, scenario.workload, selection.seed)
-    jobs = _within(jobs, selection, trace.origin_epoch_s)[: selection.count]
+    jobs = _within(jobs, selection, trace.origin_epoch_s)[: selection.jobs]
     jobs, skipped = drop_oversized(jobs, fabric.gpus)
     if recorded:
         jobs, recording, unmatched = match_recording(trace, jobs, fabric)

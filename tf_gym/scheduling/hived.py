@@ -1,5 +1,6 @@
 """A reimplementation of HiveD (Zhao et al., OSDI 2020), with cells bound to hardware for good."""
 
+import copy
 import heapq
 import math
 from collections import defaultdict
@@ -21,7 +22,7 @@ class _Buddies:
         self.cells = new_cells(fabric)
         others = [(node, self.cells.free_mask[node]) for node in np.flatnonzero(~nodes)]
         mark(self.cells, np.array(others, PIECE), HELD)
-        self._empty = self.cells._make(array.copy() for array in self.cells)
+        self._empty = copy.deepcopy(self.cells)
         self._strict = strict
         self._fewest_nodes: dict[int, int] = {}
 
