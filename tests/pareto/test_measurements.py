@@ -100,3 +100,9 @@ def test_a_bad_parquet_file_is_refused_with_its_cause(tmp_path, monkeypatch):
     monkeypatch.setattr(measurements, "MAX_PARQUET_SAMPLES", 100)
     with pytest.raises(InputError, match="limit of 100 samples"):
         read_measurements(path)
+
+
+def test_a_job_spelt_in_two_ways_is_pointed_out(tmp_path):
+    (tmp_path / "runs.csv").write_text(f"job,{HEADER}bert,1,9,5\nbert,2,5,9\nBERT,4,3,20\n")
+    with pytest.warns(UserWarning, match="'BERT' and 'bert'"):
+        table_problem(read_measurements(tmp_path / "runs.csv"))

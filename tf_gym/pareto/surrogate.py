@@ -67,7 +67,9 @@ class Surrogate:
         if len(rows) >= REFIT_GROWTH * self._fitted_runs:
             self._fit(model)
             self._fitted_runs = len(rows)
-        with torch.no_grad():
+        with torch.no_grad(), warnings.catch_warnings():
+            # GPyTorch raises any variance under 1e-10 to that floor, and warns as if negative.
+            warnings.filterwarnings("ignore", "Negative variance")
             posterior = model.posterior(self._inputs)
             return prior + posterior.mean.numpy(), posterior.variance.sqrt().numpy()
 

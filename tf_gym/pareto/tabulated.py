@@ -1,9 +1,12 @@
 """A table of measurements as a search problem: running a candidate looks up its row."""
 
+import unicodedata
+import warnings
 from collections import defaultdict
 
 import numpy as np
 
+from tf_gym.importers.layout import simplify
 from tf_gym.pareto.measurements import Measurements
 from tf_gym.pareto.problem import Problem, Run, Sweep, check_candidates
 from tf_gym.support.errors import InputError, unknown
@@ -20,6 +23,11 @@ def table_problem(table: Measurements, job: str | None = None) -> Problem:
         # A job table has thousands of names: show those that contain the text, or the largest.
         names = [name for name in rows if job in name] or list(rows)
         raise unknown("job", job, names[:MAX_NAMES_SHOWN])
+    if twins := [name for name in rows if name != job and _spelling(name) == _spelling(job)]:
+        warnings.warn(
+            f"{twins[0]!r} and {job!r} count as different jobs. If they are one, spell them alike.",
+            stacklevel=2,
+        )
     if len(rows[job]) < 2:
         raise InputError(
             f"Job {job!r} was measured at one setting only, which leaves nothing to choose. "
@@ -49,6 +57,10 @@ def rows_by_job(table: Measurements) -> dict[str, list[int]]:
     for (job, _), same in sorted(repeats.items()):
         rows[job].append(same[len(same) // 2])
     return dict(sorted(rows.items(), key=lambda item: -len(item[1])))
+
+
+def _spelling(name: str) -> str:
+    return simplify(unicodedata.normalize("NFKC", name))
 
 
 def _sweep(table: Measurements, rows: list[int]) -> Sweep:

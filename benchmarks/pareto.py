@@ -1,0 +1,149 @@
+"""Compares the Pareto search's methods over ten seeds, on Zeus's sweeps and on the simulator.
+
+Run with TF_GYM_DATA set: python -m benchmarks.pareto
+It prints the tables of docs/pareto.md and redraws its picture.
+"""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+from scipy import stats
+
+from tf_gym.cli.common import progress
+from tf_gym.pareto.embedding import Encoder
+from tf_gym.pareto.fronts import TrueFront
+from tf_gym.pareto.measurements import read_measurements
+from tf_gym.pareto.methods import Method
+from tf_gym.pareto.problem import Problem, log_costs
+from tf_gym.pareto.search import search
+from tf_gym.pareto.simulated import Job, simulated_problem
+from tf_gym.pareto.tabulated import rows_by_job, table_problem
+from tf_gym.scenario.scenario import Scenario
+from tf_gym.support.files import atomic_path
+
+SEEDS = 10
+# Training an encoder costs as much as several searches.
+SEEDS_PER_ENCODER = 2
+BUDGET = 15
+GOAL = 0.95
+# A guided search that has not reached the goal by now is charged for every candidate.
+PATIENCE = 60
+MODELS = ("resnet50", "vgg16", "bert-large", "gpt-1.3b")
+PICTURE = Path(__file__).parents[1] / "docs" / "images" / "pareto.png"
+
+
+def problems() -> Iterator[tuple[str, Problem]]:
+    """Every job, with its suite's name."""
+    path = Path(os.environ["TF_GYM_DATA"]) / "power" / "zeus" / "summary_power_v100.csv"
+    # One network was swept with two optimisers. As two jobs, each would give the other away.
+    table = read_measurements(path, job_by=("dataset", "network"))
+    for job in rows_by_job(table):
+        yield "Zeus V100", table_problem(table, job)
+    for model in MODELS:
+        yield "Simulator", simulated_problem(Scenario(), Job(model, model))
+
+
+def trial(problem: Problem, truth: TrueFront, method: Method, seed: int, encoder: Encoder) -> dict:
+    """One search, continued past the budget until it reaches the goal."""
+    # A single-objective search stays by its own optimum, so it is judged at the budget only.
+    limit = {Method.RANDOM: np.inf, Method.SINGLE: BUDGET}.get(method, PATIENCE)
+    runs, shares = [], []
+    for _, run in search(problem, method, seed, encoder):
+        runs.append(run)
+        shares.append(truth.hypervolume_share(log_costs(runs)))
+        if len(runs) >= limit or (len(runs) >= BUDGET and shares[-1] >= GOAL):
+            break
+    reached = shares[-1] >= GOAL
+    needed = np.searchsorted(shares, GOAL) + 1 if reached else len(problem.settings)
+    return {
+        "hypervolume": shares[BUDGET - 1],
+        "spread": truth.spread(log_costs(runs[:BUDGET])),
+        "needed": np.nan if method is Method.SINGLE else needed,
+        "gave_up": not reached and method is not Method.SINGLE,
+        "curve": np.array(shares[:BUDGET]),
+    }
+
+
+def trials() -> pd.DataFrame:
+    """A row for each job, seed and method."""
+    jobs, rows = list(problems()), []
+    with progress("Searching") as report:
+        for done, (suite, problem) in enumerate(jobs):
+            runs, others = problem.measure_all(), problem.other_jobs()
+            truth = TrueFront(log_costs(runs))
+            cached = replace(problem, measure=runs.__getitem__)
+            for seed in range(SEEDS):
+                if seed % SEEDS_PER_ENCODER == 0:
+                    encoder = Encoder(others, seed)
+                job = {"suite": suite, "job": problem.job, "candidates": len(runs), "seed": seed}
+                rows += [
+                    {**job, "method": method.value, **trial(cached, truth, method, seed, encoder)}
+                    for method in Method
+                ]
+            report((done + 1) / len(jobs))
+    return pd.DataFrame(rows)
+
+
+def interval(by_seed: pd.Series, digits: int) -> str:
+    """The mean over seeds, and half of its 95% t interval."""
+    if by_seed.isna().all():
+        return "-"
+    half = stats.t.ppf(0.975, len(by_seed) - 1) * by_seed.sem()
+    return f"{by_seed.mean():.{digits}f} ± {half:.{digits}f}"
+
+
+def print_tables(results: pd.DataFrame) -> None:
+    """Prints each suite's means, the paired effect of embeddings, and each job's evaluations."""
+    for suite, rows in results.groupby("suite", sort=False):
+        means = rows.groupby(["method", "seed"])[["hypervolume", "spread", "needed"]].mean()
+        scores = {method.value: means.loc[method.value] for method in Method}
+        at_random = scores["random"].needed.mean()
+        ratios = {name: f"{s.needed.mean() / at_random:.2f}" for name, s in scores.items()}
+        del ratios["single"]
+        for other in ("plain", "average"):
+            scores[f"attention − {other}"] = scores["attention"] - scores[other]
+        print(f"\n{suite}; {rows.gave_up.sum()} searches gave up\n")
+        print(f"| Method | Hypervolume | Spread | Evaluations to {GOAL:.0%} | Over random |")
+        print("|---" * 5 + "|")
+        for name, s in scores.items():
+            cells = interval(s.hypervolume, 3), interval(s.spread, 2), interval(s.needed, 1)
+            print(f"| {name} | {' | '.join(cells)} | {ratios.get(name, '-')} |")
+    jobs = results.pivot_table("needed", ["job", "candidates"], "method", sort=False)
+    print("\n| Job | Candidates | attention | plain | random | attention over random |")
+    print("|---" * 6 + "|")
+    for (job, candidates), row in jobs.iterrows():
+        cells = " | ".join(f"{row[name]:.1f}" for name in ("attention", "plain", "random"))
+        print(f"| {job} | {candidates} | {cells} | {row.attention / row.random:.2f} |")
+
+
+def draw(results: pd.DataFrame) -> None:
+    """Draws mean hypervolume against evaluations."""
+    figure = Figure(figsize=(9, 3.4), layout="constrained")
+    panels = figure.subplots(1, 2, sharey=True)
+    for axes, (suite, rows) in zip(panels, results.groupby("suite", sort=False), strict=True):
+        for method, own in rows.groupby("method", sort=False):
+            axes.plot(range(1, BUDGET + 1), np.stack(own.curve).mean(axis=0), label=method)
+        axes.axhline(GOAL, color="grey", linestyle=":")
+        axes.set(title=suite, xlabel="Evaluations", xticks=range(1, BUDGET + 1, 2))
+    panels[0].set_ylabel("Share of the true front's hypervolume")
+    panels[1].legend(loc="lower right")
+    with atomic_path(PICTURE) as path:
+        figure.savefig(path, dpi=90)
+
+
+def main() -> None:
+    """Runs the comparison on one thread."""
+    torch.set_num_threads(1)
+    results = trials()
+    print_tables(results)
+    draw(results)
+
+
+if __name__ == "__main__":
+    main()
