@@ -30,7 +30,11 @@ def replay(
     trace: TraceOption = None,
     assignments: SetOption = None,
     schedulers: Annotated[
-        str, typer.Option(help="Separated by commas: fifo, tiresias, hived, recorded.")
+        str,
+        typer.Option(
+            help="Separated by commas: fifo, tiresias, hived, recorded, slot, reactive, "
+            "predictive, drf, powerflow."
+        ),
     ] = "fifo,tiresias,hived",
     controllers: Annotated[
         str | None,
@@ -57,7 +61,7 @@ def replay(
         typer.Option(
             min=1,
             max=1_000_000,
-            help="How many jobs to generate [default: 400], or the most to take from a trace.",
+            help="How many jobs to generate [default: 200], or the most to take from a trace.",
         ),
     ] = None,
     guesses: Annotated[
@@ -103,7 +107,11 @@ def _print_rows(rows: list[dict[str, Any]], skipped: dict[str, int]) -> None:
     for reason, count in skipped.items():
         say(f"Skipped {count:,}: {reason}.")
     header = ("scheduler", "controller", "mean JCT s", "mean wait s", "makespan s", "preemptions")
-    print_table((*header, "across racks", "kWh"), [_schedule_cells(row) for row in rows])
+    titles = (*header, "across racks", "kWh", "fairness")
+    print_table(titles, [_schedule_cells(row) for row in rows])
+    for row in rows:
+        if "gpu_utilisation" in row and row["controller"] == "static":
+            say(f"GPU utilisation under {row['scheduler']}: {row['gpu_utilisation']:.1%}.")
     if controlled := [row for row in rows if row["controller"] != "static"]:
         say("Against static under the same scheduler:")
         header = (*header[:2], "kWh saved", "low / high comm.", "EDP", "slowdown p50 / p95 / p99")
@@ -118,6 +126,7 @@ def _schedule_cells(row: dict[str, Any]) -> list[str]:
         f"{row['preemptions']:,}",
         f"{row['cross_rack_gpu_share']:.0%}",
         f"{row['energy_j'] / 3.6e6:,.1f}",
+        f"{row['dominant_share_fairness']:.2f}",
     ]
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tf_gym.calibration.job_options import planned_powerflow
 from tf_gym.controllers.loading import load_controller
 from tf_gym.envs.live import LiveCluster
 from tf_gym.evaluation.parallel import run_tasks
@@ -17,11 +18,14 @@ from tf_gym.evaluation.replay_outcomes import Outcome, nominal_energy_j, outcome
 from tf_gym.scenario.loading import load_scenario
 from tf_gym.scenario.models import MODELS
 from tf_gym.scenario.scenario import Scenario
+from tf_gym.scheduling import schedulers
+from tf_gym.scheduling.fairness import dominant_share_fairness
 from tf_gym.scheduling.interface import Setup, play
 from tf_gym.scheduling.nominal import NominalMachines
-from tf_gym.scheduling.schedulers import SCHEDULERS
 from tf_gym.support.errors import InputError, unknown
 
+# PowerFlow plans by the simulator's physics, which the other schedulers know nothing of.
+SCHEDULERS = {**schedulers.SCHEDULERS, "powerflow": planned_powerflow}
 STATIC, TUNED, POWER_ONLY = "static", "tuned", "power-only"
 # Assumed factors on every gradient's size: a trace says nothing of how much its jobs communicate.
 GUESSES = {"low": 0.25, "high": 2.0}
@@ -193,12 +197,16 @@ def _run_case(setup: Setup, seed: int, case: Case, report: Report | None = None)
     scheduler = SCHEDULERS[case.scheduler](setup)
     if setup.nominal:
         history = play(scheduler, NominalMachines(setup), report)
-        return outcome_of(history, scheduler.fabric, *nominal_energy_j(history, setup.scenario))
-    cluster = LiveCluster(setup.scenario, seed, scheduler.jobs_per_gpu)
-    machines = SimulatedMachines(setup, cluster, _controller(case.controller, cluster))
-    history = play(scheduler, machines, report)
-    energy_j = cluster.simulator.totals["energy_j"]
-    return outcome_of(history, scheduler.fabric, machines.job_energy_j, energy_j)
+        energies_j = nominal_energy_j(history, setup.scenario)
+    else:
+        cluster = LiveCluster(setup.scenario, seed, scheduler.jobs_per_gpu)
+        machines = SimulatedMachines(setup, cluster, _controller(case.controller, cluster))
+        history = play(scheduler, machines, report)
+        energies_j = machines.job_energy_j, cluster.simulator.totals["energy_j"]
+    stand_ins = setup.scenario.scheduling.virtual_clusters
+    fairness = dominant_share_fairness(history, scheduler.fabric, stand_ins)
+    figures = {"dominant_share_fairness": fairness, **scheduler.figures()}
+    return outcome_of(history, scheduler.fabric, *energies_j, figures)
 
 
 def _scenario_of(case: Case, scenario: Scenario) -> Scenario:

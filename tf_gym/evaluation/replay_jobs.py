@@ -16,9 +16,9 @@ from tf_gym.support.errors import InputError
 from tf_gym.workload.fitting import drop_oversized, trace_jobs, warn_of_skips
 from tf_gym.workload.generators import make_generator
 
-GENERATED_JOBS = 400
+GENERATED_JOBS = 200
 # Left whole, a few hundred generated jobs would end with one of them running alone for days.
-GENERATED_LONGEST_S = 3600.0
+GENERATED_LONGEST_S = 1800.0
 
 
 class Selection(NamedTuple):

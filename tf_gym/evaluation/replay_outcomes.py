@@ -26,6 +26,7 @@ class Outcome(NamedTuple):
         spanning_gpu_s: The part of that in runs that spanned racks.
         job_energy_j: What its GPUs used.
         energy_j: What the whole cluster used, from the first arrival to the last completion.
+        figures: Further figures for its row, by name.
     """
 
     submit_s: np.ndarray
@@ -37,6 +38,7 @@ class Outcome(NamedTuple):
     spanning_gpu_s: np.ndarray
     job_energy_j: np.ndarray
     energy_j: float
+    figures: dict[str, float]
 
     @property
     def wait_s(self) -> np.ndarray:
@@ -60,7 +62,11 @@ class Outcome(NamedTuple):
 
 
 def outcome_of(
-    history: History, fabric: Fabric, job_energy_j: np.ndarray, energy_j: float
+    history: History,
+    fabric: Fabric,
+    job_energy_j: np.ndarray,
+    energy_j: float,
+    figures: dict[str, float],
 ) -> Outcome:
     """Adds up each job's runs."""
     job, start_s, stop_s = history.timeline
@@ -79,6 +85,7 @@ def outcome_of(
         spanning_gpu_s=np.bincount(job, gpu_s * (rack[first[:-1]] != rack[first[1:] - 1])),
         job_energy_j=job_energy_j,
         energy_j=energy_j,
+        figures=figures,
     )
 
 
@@ -115,6 +122,7 @@ def summarize(outcome: Outcome, baseline: Outcome) -> dict[str, float]:
         "slowdown_p95": np.quantile(slowdown, 0.95),
         "slowdown_p99": np.quantile(slowdown, 0.99),
         "cross_rack_gpu_share": outcome.spanning_gpu_s.sum() / outcome.gpu_s.sum(),
+        **outcome.figures,
     }
     counts = {"jobs": len(jct_s), "preemptions": int(outcome.preemptions.sum())}
     return counts | {name: float(value) for name, value in figures.items()}

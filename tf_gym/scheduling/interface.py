@@ -135,6 +135,10 @@ class Scheduler(ABC):
             When to be asked again if no job arrives or finishes first; infinity for never.
         """
 
+    def figures(self) -> dict[str, float]:
+        """What only this scheduler can report, once every job is done."""
+        return {}
+
 
 def play(
     scheduler: Scheduler, machines: Machines, report: Callable[[float], None] | None = None

@@ -20,8 +20,7 @@ def divide(jobs: np.ndarray, fabric: Fabric, most: int) -> Quotas:
     Tenants share a virtual cluster if there are too few. Jobs without a tenant are dealt in turn
     to `most` stand-ins. Quotas are whole racks if that works, and otherwise whole nodes.
     """
-    named = np.where(jobs["tenant"] < 0, -1 - jobs["job_id"] % most, jobs["tenant"])
-    tenant = np.unique(named, return_inverse=True)[1]
+    tenant = number_tenants(jobs, most)
     gpu_s = jobs["gpus"] * jobs["duration_s"]
     for count in range(min(most, tenant.max() + 1, fabric.nodes), 1, -1):
         owner = _balance(np.bincount(tenant, gpu_s), count)[tenant]
@@ -36,6 +35,12 @@ def divide(jobs: np.ndarray, fabric: Fabric, most: int) -> Quotas:
             if (np.bincount(unit_owner[unit], fabric.node_gpus, count) >= largest).all():
                 return Quotas(owner, unit_owner[unit])
     return Quotas(np.zeros(len(jobs), int), np.zeros(fabric.nodes, int))
+
+
+def number_tenants(jobs: np.ndarray, stand_ins: int) -> np.ndarray:
+    """Each job's tenant, numbered from 0. Jobs without one are dealt in turn to stand-ins."""
+    named = np.where(jobs["tenant"] < 0, -1 - jobs["job_id"] % stand_ins, jobs["tenant"])
+    return np.unique(named, return_inverse=True)[1]
 
 
 def _balance(gpu_s: np.ndarray, count: int) -> np.ndarray:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from tf_gym.scheduling.colocation import Predictive, Reactive, Slot
+from tf_gym.scheduling.fairness import Drf
 from tf_gym.scheduling.fifo import Fifo
 from tf_gym.scheduling.hived import Hived
 from tf_gym.scheduling.interface import Scheduler, Setup
@@ -13,4 +15,8 @@ SCHEDULERS: dict[str, Callable[[Setup], Scheduler]] = {
     "tiresias": Tiresias,
     "hived": Hived,
     "recorded": Recorded,
+    "slot": Slot,
+    "reactive": Reactive,
+    "predictive": Predictive,
+    "drf": Drf,
 }

@@ -1,0 +1,1 @@
+"""Measurements of the companion systems, for docs/companions.md."""

@@ -1,0 +1,179 @@
+"""Trains the predictor of GPU use on Gavel's pairs, and judges it on models left out.
+
+Run as `python -m benchmarks.companions.predictor`, with TF_GYM_DATA set. `--write` replaces the
+files that ship in tf_gym/scheduling.
+"""
+
+import argparse
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import save
+from scipy.optimize import minimize
+
+from tf_gym.cli.common import print_table
+from tf_gym.scheduling import gpu_use
+from tf_gym.scheduling.gpu_use import MEASURED_GPUS, GavelJob, features, predict_use
+from tf_gym.support.files import write_bytes, write_text
+
+# Parameters, forward multiply-adds a sample, and batch sizes. The first two are assumed: they are
+# worked out from each architecture's usual form, since Gavel's table gives only names and batches.
+ARCHITECTURES = {
+    "A3C": (3.3e6, 1.0e9, (4,)),
+    "CycleGAN": (28.3e6, 360e9, (1,)),
+    "LM": (14.0e6, 0.255e9, (5, 10, 20, 40, 80)),
+    "Recommendation": (8.1e6, 8.1e6, (512, 1024, 2048, 4096, 8192)),
+    "ResNet-18": (11.2e6, 0.556e9, (16, 32, 64, 128, 256)),
+    "ResNet-50": (25.6e6, 4.09e9, (16, 32, 64, 128)),
+    "Transformer": (49e6, 0.74e9, (16, 32, 64, 128, 256)),
+}
+JOBS = [
+    GavelJob(model, batch, parameters, 6 * multiply_adds * batch)
+    for model, (parameters, multiply_adds, batches) in ARCHITECTURES.items()
+    for batch in batches
+]
+MODEL = np.array([job.model for job in JOBS])
+INPUTS = features(JOBS)
+HIDDEN = 16
+PENALTIES = (1e-4, 1e-3, 1e-2, 1e-1)
+
+
+def read_slowdowns(folder):
+    """Each job's slowdown beside each other, (gpus, jobs, jobs); NaN where the pair did not run."""
+    table = json.loads((Path(folder) / "throughput/gavel/simulation_throughputs.json").read_text())
+    several = {model for model, (*_, batches) in ARCHITECTURES.items() if len(batches) > 1}
+    keys = [
+        str((job.model + f" (batch size {job.batch})" * (job.model in several), 1)) for job in JOBS
+    ]
+    alone = np.array([[table[gpu][a]["null"] for a in keys] for gpu in MEASURED_GPUS])
+    paired = np.array(
+        [[[table[g][a].get(b, [0])[0] for b in keys] for a in keys] for g in MEASURED_GPUS]
+    )
+    ran = (paired > 0) & (paired.swapaxes(1, 2) > 0)
+    return np.maximum(alone[..., None] / np.where(ran, paired, np.nan), 1.0)
+
+
+def pair_slowdowns(slowdown):
+    """The harmonic mean of the two jobs' slowdowns, once for each pair."""
+    both = 2 / (1 / slowdown + 1 / slowdown.swapaxes(1, 2))
+    return np.where(np.tri(len(JOBS), dtype=bool), both, np.nan)
+
+
+def split(pairs, model):
+    """The pairs that do not include a model, and those that do."""
+    includes = (model == MODEL[:, None]) | (model == MODEL)
+    return np.where(includes, np.nan, pairs), np.where(includes, pairs, np.nan)
+
+
+def log_errors(use, pairs):
+    """Each pair's error in the logarithm of its slowdown."""
+    return np.log((use[:, :, None] + use[:, None, :]) / pairs)
+
+
+def _loss(use, pairs):
+    """The mean squared error, and its gradient by the logarithm of each use."""
+    errors, count = np.nan_to_num(log_errors(use, pairs)), np.isfinite(pairs).sum()
+    pull = 2 * errors / (use[:, :, None] + use[:, None, :]) / count
+    return (errors**2).sum() / count, use * (pull.sum(axis=1) + pull.sum(axis=2))
+
+
+def _descend(objective, start):
+    return minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": 200}).x
+
+
+def fit_table(pairs, inputs, penalties):
+    """Uses whose logarithm is linear in `inputs`, with a ridge penalty on each weight."""
+
+    def objective(weights):
+        loss, pull = _loss(np.exp(inputs @ weights), pairs)
+        gradient = np.tensordot(pull, inputs, 2) + 2 * penalties * weights
+        return loss + (penalties * weights**2).sum(), gradient
+
+    return np.exp(inputs @ _descend(objective, np.zeros(inputs.shape[-1])))
+
+
+def _layers(flat):
+    weight, bias, output, offset = np.split(flat, np.cumsum([6 * HIDDEN, HIDDEN, HIDDEN]))
+    return dict(zip(gpu_use.LAYERS, (weight.reshape(6, HIDDEN), bias, output, offset), strict=True))
+
+
+def fit_network(pairs, penalty):
+    """The network's layers. As in the linear fit, only the weights on a job's size are decayed."""
+    decay = np.r_[np.full(3 * HIDDEN, penalty), np.full(5 * HIDDEN, PENALTIES[0]), 0.0]
+
+    def objective(flat):
+        layers = _layers(flat)
+        loss, pull = _loss(predict_use(layers, INPUTS), pairs)
+        hidden = np.tanh(INPUTS @ layers["hidden_weight"] + layers["hidden_bias"])
+        back = pull[..., None] * layers["output_weight"] * (1 - hidden**2)
+        by_weight = np.tensordot(INPUTS, back, ([0, 1], [0, 1])).ravel()
+        gradient = np.r_[by_weight, back.sum(axis=(0, 1)), np.tensordot(pull, hidden), pull.sum()]
+        return loss + (decay * flat**2).sum(), gradient + 2 * decay * flat
+
+    return _layers(_descend(objective, np.random.default_rng(0).normal(0, 0.3, len(decay))))
+
+
+def network_use(pairs, penalty):
+    """The network's predictions for every job."""
+    return predict_use(fit_network(pairs, penalty), INPUTS)
+
+
+def linear_use(pairs, penalty):
+    """The same inputs and loss, without the hidden layer."""
+    return fit_table(pairs, INPUTS, np.repeat([penalty, 0.0], 3))
+
+
+def choose_penalty(method, pairs, models):
+    """The penalty that does best when each of the training models is left out in turn."""
+
+    def error(penalty):
+        folds = (split(pairs, model) for model in models)
+        return np.nanmean([log_errors(method(seen, penalty), out) ** 2 for seen, out in folds])
+
+    return min(PENALTIES, key=error)
+
+
+def main():
+    """Prints the errors on each model left out."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--write", action="store_true", help="replace the shipped files")
+    write = parser.parse_args().write
+    slowdown = read_slowdowns(os.environ["TF_GYM_DATA"])
+    pairs = pair_slowdowns(slowdown)
+    each = np.eye(INPUTS[..., 0].size).reshape(*INPUTS.shape[:2], -1)
+    tensors = {"slowdown": slowdown, "measured_use": fit_table(pairs, each, 0.0)}
+    squares = {}
+    for model in ARCHITECTURES:
+        seen, out = split(pairs, model)
+        others = [other for other in ARCHITECTURES if other != model]
+        layers = fit_network(seen, choose_penalty(network_use, seen, others))
+        tensors |= {f"{model}.{name}": layer for name, layer in layers.items()}
+        uses = (
+            fit_table(seen, np.ones_like(INPUTS[..., :1]), 0.0),
+            fit_table(seen, INPUTS[..., 3:], 0.0),
+            linear_use(seen, choose_penalty(linear_use, seen, others)),
+            predict_use(layers, INPUTS),
+            tensors["measured_use"],
+        )
+        squares[model] = np.array([log_errors(use, out)[np.isfinite(out)] ** 2 for use in uses])
+    squares["all"] = np.hstack(list(squares.values()))
+    print(f"RMS error of the logarithm of a pair's slowdown; {np.isfinite(pairs).sum()} pairs")
+    print_table(
+        ("left out", "mean", "mean by GPU", "linear", "network", "measured use (not left out)"),
+        [(name, *(f"{e:.4f}" for e in np.sqrt(s.mean(axis=1)))) for name, s in squares.items()],
+    )
+    if write:
+        stored = {name: np.ascontiguousarray(value, "f4") for name, value in tensors.items()}
+        write_bytes(gpu_use.TENSORS, save(stored))
+        about = {
+            "format_version": gpu_use.FORMAT_VERSION,
+            "source": "Derived from stanford-futuredata/gavel@c4fa400 (MIT licence).",
+            "jobs": [job._asdict() for job in JOBS],
+        }
+        write_text(gpu_use.ABOUT, json.dumps(about, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
