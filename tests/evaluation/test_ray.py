@@ -10,9 +10,7 @@ import pytest
 
 import tf_gym
 
-pytestmark = pytest.mark.skipif(
-    not find_spec("ray"), reason="needs the ray extra"
-)
+pytestmark = pytest.mark.skipif(not find_spec("ray"), reason="needs the ray extra")
 
 # Ray reads these on import, so the cluster and its clients are processes of their own.
 LOOPBACK_ONLY = os.environ | {

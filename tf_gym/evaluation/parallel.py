@@ -1,5 +1,6 @@
 """Running independent tasks in this process, in local workers or on a Ray cluster."""
 
+import logging
 import os
 import signal
 import threading
@@ -123,7 +124,7 @@ def _on_ray(function: Callable[[Task], Any], tasks: Sequence[Task], address: str
     ours = not ray.is_initialized()
     if ours:
         try:
-            ray.init(address, logging_level="ERROR", log_to_driver=False)
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
         except (ConnectionError, ValueError) as error:
             raise InputError(
                 f"Cannot reach a Ray cluster at {address!r}: {error} Give the host:port that "
