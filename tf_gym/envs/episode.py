@@ -16,7 +16,7 @@ from tf_gym.sim.control import act
 from tf_gym.sim.events import advance
 from tf_gym.sim.launch import launch
 from tf_gym.sim.roster import reindex, restart
-from tf_gym.sim.state import GONE, TOTALS, World, copy_world, open_world, record
+from tf_gym.sim.state import GONE, TOTALS, World, copy_world, record
 from tf_gym.support.jit import inline, inner, kernel
 from tf_gym.workload.runs import PIECE, RUN
 
@@ -55,13 +55,13 @@ def play(rows: np.ndarray, actions: np.ndarray, obs: np.ndarray, infos: np.ndarr
         episode = row[:EPISODE_BYTES].view(EPISODE)[0]
         own_bytes = row[episode.own_at : episode.twin_at]
         twin_bytes = row[episode.twin_at : episode.frames_at]
-        own, twin = open_world(own_bytes), open_world(twin_bytes)
+        own, twin = World(own_bytes), World(twin_bytes)
         frames = row[episode.frames_at : episode.runs_at].view(np.float32)
         runs = row[episode.runs_at : episode.pieces_at].view(RUN)
         pieces = row[episode.pieces_at : episode.end_at].view(PIECE)
         if episode.step == FRESH:
             _begin(episode, own, runs, pieces, frames, obs[i])
-            copy_world(own_bytes, twin_bytes)
+            copy_world(own, twin)
         else:
             episode.step += 1
             reading = episode.stack + 1 + episode.step

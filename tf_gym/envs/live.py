@@ -7,7 +7,7 @@ from tf_gym.envs.observation import F, X, frames_size, observe
 from tf_gym.envs.view import ClusterView, checked_action
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.sim.simulator import Simulator
-from tf_gym.sim.state import open_world
+from tf_gym.sim.state import World
 from tf_gym.support.jit import kernel
 
 
@@ -43,4 +43,4 @@ class LiveCluster(ClusterView, gym.Env[np.ndarray, np.ndarray]):
 
 @kernel
 def _observe(buffer: np.ndarray, frames: np.ndarray, reading: int, out: np.ndarray) -> None:
-    observe(open_world(buffer), frames, reading, out)
+    observe(World(buffer), frames, reading, out)

@@ -12,7 +12,7 @@ from tf_gym.envs.observation import F, X
 from tf_gym.scenario.models import MODELS
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.sim.control import NODE_ACTIONS, POWER
-from tf_gym.sim.state import open_world
+from tf_gym.sim.state import World
 from tf_gym.support.errors import InputError
 
 
@@ -72,7 +72,7 @@ class ClusterView:
 
     def gpu_owners(self, index: int = 0) -> np.ndarray:
         """The id of the job on each GPU, or −1, (nodes, GPUs a node). `index` picks from a batch."""
-        w = open_world(self._world(index))
+        w = World(self._world(index))
         gpus = np.arange(w.node["gpus"].max())
         owners = np.full((self.num_nodes, len(gpus)), -1)
         slots = w.slot[: w.head["slots"]]
@@ -82,7 +82,7 @@ class ClusterView:
 
     def jobs(self, index: int = 0) -> list[Job]:
         """The running jobs. `index` picks from a batch."""
-        w = open_world(self._world(index))
+        w = World(self._world(index))
         names = list(MODELS)
         return [
             Job(

@@ -8,7 +8,7 @@ from tf_gym.cluster.fabric import Fabric
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.scheduling.history import History
 from tf_gym.sim.build import empty_world
-from tf_gym.sim.state import open_world
+from tf_gym.sim.state import World
 
 J_PER_KWH = 3.6e6
 
@@ -91,7 +91,7 @@ def outcome_of(
 
 def nominal_energy_j(history: History, scenario: Scenario) -> tuple[np.ndarray, float]:
     """Each job's and the cluster's energy, if GPUs in use never waited on communication."""
-    w = open_world(empty_world(scenario))
+    w = World(empty_world(scenario))
     job, start_s, stop_s = history.timeline
     run = np.repeat(np.arange(len(job)), np.diff(history.first_piece))
     jobs, node = history.jobs[job[run]], w.node[history.pieces["node"]]

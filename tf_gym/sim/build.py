@@ -9,7 +9,7 @@ from tf_gym.scenario.gpus import GPUS
 from tf_gym.scenario.models import MODELS
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.sim.power import profile
-from tf_gym.sim.state import World, allocate, open_world
+from tf_gym.sim.state import World, allocate
 
 
 @functools.lru_cache(maxsize=8)
@@ -19,7 +19,7 @@ def empty_world(scenario: Scenario, jobs_per_gpu: int = 1) -> np.ndarray:
     links = len(fabric.cable_bytes_per_s)
     profiles = len(MODELS) * len(fabric.gpu_types)
     buffer = allocate(fabric.nodes, links, fabric.gpus * jobs_per_gpu, profiles)
-    w = open_world(buffer)
+    w = World(buffer)
     _set_nodes(w, scenario, fabric)
     _set_links(w, scenario, fabric)
     _set_head(w, scenario, fabric)

@@ -119,7 +119,7 @@ def _fill_slots(w: World, job: Any, run: Any, pieces: Any) -> None:
 def _list_uses(w: World, job: Any) -> None:
     """Lists the links that the job crosses, whatever its grouping: uplinks first, then NICs."""
     slots = w.slot[job.first_slot : job.first_slot + job.nodes]
-    first, last = w.node[slots[0].node], w.node[slots[-1].node]
+    first, last = w.node[slots[0].node], w.node[slots[job.nodes - 1].node]
     rack = pod = rack_use = pod_use = -1
     for slot in slots:
         node = w.node[slot.node]

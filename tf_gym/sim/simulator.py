@@ -15,7 +15,7 @@ from tf_gym.sim.launch import launch
 from tf_gym.sim.pacing import repace
 from tf_gym.sim.roster import reindex, restart
 from tf_gym.sim.sharing import reshare
-from tf_gym.sim.state import DONE, GONE, TOTALS, World, open_world
+from tf_gym.sim.state import DONE, GONE, TOTALS, World
 from tf_gym.support.jit import kernel
 from tf_gym.workload.runs import PIECE, RUN, Window
 
@@ -38,7 +38,7 @@ class Simulator:
 
     def __init__(self, scenario: Scenario, seed: int = 0, jobs_per_gpu: int = 1) -> None:
         self.buffer = empty_world(scenario, jobs_per_gpu).copy()
-        self.world: World = open_world(self.buffer)
+        self.world: World = World(self.buffer)
         self._run(seed=seed)
 
     @property
@@ -141,7 +141,7 @@ def _drive(
     seed: int,
     random_phase: bool,
 ) -> None:
-    w = open_world(buffer)
+    w = World(buffer)
     if len(action):
         act(w, action)
     elif not math.isnan(until_s):

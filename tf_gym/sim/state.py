@@ -4,12 +4,13 @@ One buffer makes a cluster cheap to pass to a kernel, to copy and to pickle. Job
 are packed at the start of their tables, and a job's slots and uses are consecutive.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tf_gym.sim.power import CURVE
-from tf_gym.support.jit import inner, pasted
+from tf_gym.support.jit import inline, inner
+from tf_gym.support.tables import Tables, copy_record
 
 # A job's phase. LEAD is compute before the first bucket, TAIL the pipeline's drain and any stall.
 # A LOCAL job sits inside one node and runs at its average rate, without iteration events.
@@ -102,9 +103,21 @@ PROFILE = np.dtype(
 QUEUE = np.dtype("i8")
 
 
-class World(NamedTuple):
-    """Views of one buffer."""
+class World(Tables):
+    """A cluster's tables: `World(buffer)`."""
 
+    KINDS = {  # noqa: RUF012
+        "head": HEAD,
+        "node": NODE,
+        "link": LINK,
+        "job": JOB,
+        "slot": SLOT,
+        "use": USE,
+        "timer": TIMER,
+        "profile": PROFILE,
+        "edge": EDGE,
+        "queue": QUEUE,
+    }
     head: Any
     node: Any
     link: Any
@@ -117,59 +130,36 @@ class World(NamedTuple):
     queue: Any
 
 
-_TABLES = (HEAD, NODE, LINK, JOB, SLOT, USE, TIMER, PROFILE, EDGE, QUEUE)
-_INDEX_BYTES = 8 * (len(_TABLES) + 1)
-
-
 def allocate(nodes: int, links: int, slots: int, profiles: int) -> np.ndarray:
-    """A zeroed buffer with room for `slots` slots. It begins with its tables' offsets."""
-    counts = (1, nodes, links, slots, slots, 3 * slots, links + 1 + slots, profiles, 3 * slots)
-    return pack(_TABLES, (*counts, slots))
-
-
-def pack(kinds: tuple[np.dtype, ...], counts: tuple[int, ...]) -> np.ndarray:
-    """A zeroed buffer of tables, after an int64 index of where each starts and the last ends."""
-    sizes = [8 * -(-kind.itemsize * count // 8) for kind, count in zip(kinds, counts, strict=True)]
-    offsets = np.cumsum([8 * (len(kinds) + 1), *sizes], dtype=np.int64)
-    buffer = np.zeros(offsets[-1], np.uint8)
-    buffer[: offsets.nbytes] = offsets.view(np.uint8)
-    return buffer
-
-
-@pasted
-def open_world(buffer: np.ndarray) -> World:
-    """Views a buffer as tables."""
-    at = buffer[:_INDEX_BYTES].view(np.int64)
-    return World(
-        buffer[at[0] : at[1]].view(HEAD)[0],
-        buffer[at[1] : at[2]].view(NODE),
-        buffer[at[2] : at[3]].view(LINK),
-        buffer[at[3] : at[4]].view(JOB),
-        buffer[at[4] : at[5]].view(SLOT),
-        buffer[at[5] : at[6]].view(USE),
-        buffer[at[6] : at[7]].view(TIMER),
-        buffer[at[7] : at[8]].view(PROFILE),
-        buffer[at[8] : at[9]].view(EDGE),
-        buffer[at[9] : at[10]].view(QUEUE),
+    """A zeroed buffer with room for `slots` slots, and so for as many jobs."""
+    return World.allocate(
+        head=1,
+        node=nodes,
+        link=links,
+        job=slots,
+        slot=slots,
+        use=3 * slots,
+        timer=links + 1 + slots,
+        profile=profiles,
+        edge=3 * slots,
+        queue=slots,
     )
 
 
 @inner
-def copy_world(source: np.ndarray, target: np.ndarray) -> None:
-    """Copies the records in use between two buffers built from the same scenario."""
-    at = source[:_INDEX_BYTES].view(np.int64)
-    head = source[at[0] : at[1]].view(HEAD)[0]
-    _copy(source, target, at[0], at[3] + head.jobs * _JOB_BYTES)
-    _copy(source, target, at[4], at[4] + head.slots * _SLOT_BYTES)
-    _copy(source, target, at[5], at[5] + head.uses * _USE_BYTES)
-    _copy(source, target, at[6], at[6] + head.timers * _TIMER_BYTES)
+def copy_world(source: World, target: World) -> None:
+    """Copies the records in use between two clusters built from the same scenario."""
+    head = source.head
+    copy_record(source.head, target.head)
+    _copy(source.node, target.node, len(source.node))
+    _copy(source.link, target.link, len(source.link))
+    _copy(source.job, target.job, head.jobs)
+    _copy(source.slot, target.slot, head.slots)
+    _copy(source.use, target.use, head.uses)
+    _copy(source.timer, target.timer, head.timers)
 
 
-_JOB_BYTES, _SLOT_BYTES, _USE_BYTES, _TIMER_BYTES = (k.itemsize for k in (JOB, SLOT, USE, TIMER))
-
-
-@inner
-def _copy(source: np.ndarray, target: np.ndarray, start: int, end: int) -> None:
-    old, new = source[start:end], target[start:end]
-    for i in range(len(old)):
-        new[i] = old[i]
+@inline
+def _copy(source: Any, target: Any, count: int) -> None:
+    for i in range(count):
+        target[i] = source[i]

@@ -16,7 +16,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
-from numba.extending import register_jitable
+
+from tf_gym.support.subroutines import register_subroutine
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,17 +40,14 @@ def kernel(function: F) -> F:
 
 def inner(function: F) -> F:
     """Lets kernels call a function. Called from Python, it runs as plain Python."""
-    return cast(F, register_jitable(**_OPTIONS)(function))
+    register_subroutine(function, force_inline=False)
+    return function
 
 
 def inline(function: F) -> F:
-    """As `inner`, for a small, hot function whose arguments cost more to pass than it to run."""
-    return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))
-
-
-def pasted(function: F) -> F:
-    """As `inner`, for a function that returns views of records, which a call would copy."""
-    return cast(F, register_jitable(inline="always", **_OPTIONS)(function))
+    """As `inner`, for a small, hot function that should cost no call."""
+    register_subroutine(function, force_inline=True)
+    return function
 
 
 @functools.cache

@@ -1,0 +1,129 @@
+"""Tables of records packed into one byte buffer, which compiled code holds by one pointer.
+
+Passing ten arrays to a function costs seventy words; passing the buffer's address costs one. The
+buffer starts with each table's offset and length, and a table is found when it is used.
+"""
+
+import operator
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import from_dtype, types
+from numba.core import cgutils
+from numba.core.typing.templates import AttributeTemplate, infer_getattr
+from numba.extending import (
+    intrinsic,
+    lower_builtin,
+    lower_getattr_generic,
+    models,
+    register_model,
+    type_callable,
+)
+from numba.np.arrayobj import populate_array
+
+
+class Tables:
+    """Views of a buffer's tables. Subclasses name them in `KINDS`; `head` is a single record.
+
+    Calling a subclass on a buffer works in Python and in kernels alike.
+    """
+
+    KINDS: dict[str, np.dtype]
+
+    def __init__(self, buffer: np.ndarray) -> None:
+        index = buffer[: 16 * len(self.KINDS)].view(np.int64).reshape(-1, 2).tolist()
+        for (name, kind), (start, count) in zip(self.KINDS.items(), index, strict=True):
+            table = buffer[start : start + count * kind.itemsize].view(kind)
+            setattr(self, name, table[0] if name == "head" else table)
+
+    def __init_subclass__(cls) -> None:
+        kind = _Pointer(cls.__name__, tuple((n, from_dtype(k)) for n, k in cls.KINDS.items()))
+        type_callable(cls)(lambda _context: lambda buffer: kind)
+        lower_builtin(cls, types.Array)(_address)
+
+    @classmethod
+    def allocate(cls, **counts: int) -> np.ndarray:
+        """A zeroed buffer with `counts[name]` records in each table."""
+        lengths = [counts[name] for name in cls.KINDS]
+        sizes = [8 * -(-kind.itemsize * counts[name] // 8) for name, kind in cls.KINDS.items()]
+        starts = np.cumsum([16 * len(sizes), *sizes], dtype=np.int64)
+        buffer = np.zeros(starts[-1], np.uint8)
+        buffer[: starts[0]] = np.column_stack([starts[:-1], lengths]).view(np.uint8).ravel()
+        return buffer
+
+
+@intrinsic
+def copy_record(_typing: Any, source: Any, target: Any) -> Any:
+    """In a kernel, overwrites one record with another."""
+
+    def copy(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        cgutils.raw_memcpy(builder, args[1], args[0], cgutils.intp_t(source.size), 1)
+
+    return types.none(source, target), copy
+
+
+class _Pointer(types.Type):
+    def __init__(self, name: str, tables: tuple[tuple[str, types.Type], ...]) -> None:
+        self.tables = dict(tables)
+        super().__init__(name)
+
+
+class _Table(types.Array):
+    """An array whose index never counts from the end, which saves a test on every access."""
+
+    def __init__(self, kind: types.Type) -> None:
+        super().__init__(kind, 1, "C", name=f"table({kind})")
+
+    def copy(self, *args: Any, **changes: Any) -> types.Array:
+        copied = super().copy(*args, **changes)
+        return self if copied == types.Array(self.dtype, 1, "C") else copied
+
+
+register_model(_Pointer)(models.OpaqueModel)
+register_model(_Table)(models.ArrayModel)
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return context.make_array(signature.args[0])(context, builder, args[0]).data
+
+
+@infer_getattr
+class _Attributes(AttributeTemplate):
+    key = _Pointer
+
+    def generic_resolve(self, pointer: _Pointer, name: str) -> types.Type | None:
+        kind = pointer.tables.get(name)
+        return kind if kind is None or name == "head" else _Table(kind)
+
+
+@lower_getattr_generic(_Pointer)
+def _open_table(context: Any, builder: Any, pointer: _Pointer, base: Any, name: str) -> Any:
+    kind, position = pointer.tables[name], list(pointer.tables).index(name)
+    index = builder.bitcast(base, ir.IntType(64).as_pointer())
+    start, count = (
+        builder.load(cgutils.gep_inbounds(builder, index, 2 * position + i)) for i in (0, 1)
+    )
+    for load in (start, count):
+        load.set_metadata("invariant.load", builder.module.add_metadata([]))
+    if position == 0:
+        start = start.type(16 * len(pointer.tables))
+    data = builder.bitcast(builder.gep(base, [start]), context.get_data_type(kind).as_pointer())
+    if name == "head":
+        return data
+    size = count.type(context.get_abi_sizeof(context.get_data_type(kind)))
+    table = context.make_array(_Table(kind))(context, builder)
+    populate_array(table, data, [count], [size], size, meminfo=None)
+    return table._getvalue()
+
+
+@lower_builtin(operator.getitem, _Table, types.Integer)
+def _get_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    kind, index_kind = signature.args
+    table = context.make_array(kind)(context, builder, args[0])
+    index = context.cast(builder, args[1], index_kind, types.intp)
+    if context.enable_boundscheck:
+        cgutils.do_boundscheck(context, builder, index, table.nitems)
+    return context.unpack_value(
+        builder, kind.dtype, builder.gep(table.data, [index], inbounds=True)
+    )
