@@ -8,6 +8,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from tf_gym.cli.common import print_table
+from tf_gym.controllers.base import Controller
 from tf_gym.controllers.loading import load_controller
 from tf_gym.evaluation.episodes import episode_numbers, play_episodes
 from tf_gym.evaluation.statistics import paired_edp
@@ -17,7 +18,16 @@ from tf_gym.sim.simulator import Simulator, hand_placed
 QUIET = {"traffic": {"share": 0}, "stragglers": {"share": 0}}
 IMAGE = "docs/images/saddle.png"
 EPISODES = 32
-CONTROLLERS = ("static", "pid", "tuned")
+
+
+class FixedLimit(Controller):
+    """Holds every node halfway between its default limit and its lowest."""
+
+    def _decide(self, obs, state, episode_start):
+        return self.view.build_action(power=np.zeros((len(obs), 1))), state
+
+
+CONTROLLERS = {"static": "static", "fixed limit": FixedLimit, "pid": "pid"}
 
 
 def mixed_job(model, balanced, gpus=(4, 4, 4)):
@@ -94,8 +104,8 @@ def _control_rows():
             control = {"levers": "power", "balance_batches": balanced}
             scenario = load_scenario(preset, {"control": control})
             env = gymnasium.make("Thunderfield-v0", scenario=scenario, split="val")
-            for name in CONTROLLERS:
-                controller = load_controller(name, env)
+            for name, factory in CONTROLLERS.items():
+                controller = load_controller(factory, env)
                 tables.append(play_episodes(env, controller, episode_numbers(EPISODES)))
                 sums = (
                     tables[-1][k].sum() / tables[0][k].sum() for k in ("work_gpu_s", "energy_j")

@@ -139,14 +139,15 @@ def test_powerflow_never_passes_its_budget(rows, budget, burst, cluster):
 
 
 def test_powerflow_grows_a_job_when_it_can_and_limits_it_when_it_must():
-    def finish(budget):
+    def finish(budget, active_share=1):
         scenario = v100s(4, power_budget_share=budget)
         jobs = table(scenario, [(0, 2, 1000)])
-        jobs["model"] = 0
+        jobs["model"], jobs["active_share"] = 0, active_share
         ((_, _, stop_s, place),) = runs_of(simulate("powerflow", scenario, jobs)[0])
         return place[0].bit_count(), stop_s
 
     assert finish(1.0) == (4, pytest.approx(500, rel=0.02))
+    assert finish(1.0, active_share=0.5)[0] == 2
     gpus, stop_s = finish(0.24)
     assert gpus == 1
     assert stop_s > 2000

@@ -9,7 +9,7 @@ from tf_gym.scheduling.interface import Setup
 from tf_gym.scheduling.powerflow import Option, Options, PowerFlow
 from tf_gym.sim.build import empty_world
 from tf_gym.sim.power import throttle
-from tf_gym.sim.state import World, open_world
+from tf_gym.sim.state import World
 from tf_gym.sim.timing import bucket_count, flat_allreduce_s, iteration_s
 
 LIMITS = 5
@@ -19,25 +19,24 @@ MOST_GROWTH = 2
 
 def planned_powerflow(setup: Setup) -> PowerFlow:
     """The `powerflow` scheduler, planning by the scenario's closed forms."""
-    w = open_world(empty_world(setup.scenario))
+    w = World(empty_world(setup.scenario))
     cached = functools.lru_cache(maxsize=4096)(functools.partial(job_options, w))
-    asked = [
-        (model, gpus, None if math.isnan(demand_w) else demand_w, idle_gpus > 0)
-        for model, gpus, demand_w, idle_gpus in setup.jobs[
-            ["model", "gpus", "demand_w", "idle_gpus"]
-        ].tolist()
-    ]
+    jobs = setup.jobs
+    # A job that leaves its GPUs idle is not plain training, and would not run faster on more.
+    rigid = (jobs["idle_gpus"] > 0) | (jobs["active_share"] < 1)
+    columns = (jobs["model"], jobs["gpus"], np.nan_to_num(jobs["demand_w"]), rigid)
+    asked = list(zip(*(column.tolist() for column in columns), strict=True))
     return PowerFlow(setup, lambda job: cached(*asked[job]))
 
 
-def job_options(w: World, model: int, gpus: int, demand_w: float | None, rigid: bool) -> Options:
+def job_options(w: World, model: int, gpus: int, demand_w: float, rigid: bool) -> Options:
     """Times are for a job alone on the main type of GPU. Power is for the type that draws most.
 
     Args:
         w: An empty cluster.
         model: A position in the catalogue.
         gpus: The size that the job asks for.
-        demand_w: Its own power while computing, if it has one.
+        demand_w: Its own power while computing, or 0 for its model's.
         rigid: Whether it must keep its size.
     """
     head = w.head
@@ -65,9 +64,7 @@ def job_options(w: World, model: int, gpus: int, demand_w: float | None, rigid: 
     return options
 
 
-def _under(
-    limit: float, node: np.void, profile: np.void, demand_w: float | None
-) -> tuple[float, float]:
+def _under(limit: float, node: np.void, profile: np.void, demand_w: float) -> tuple[float, float]:
     """The slowdown over that at the default limit, and the power while computing."""
     curve, demand_w = profile["curve"], demand_w or profile["demand_w"]
     slowdown, draw_w = throttle(curve, demand_w, limit * node["default_w"])

@@ -29,15 +29,18 @@ def generate(scenario: Scenario, count: int, seed: int) -> tuple[Trace, dict[str
 
 
 def _as_trace(jobs: np.ndarray) -> Trace:
-    copied = ("submit_s", "gpus", "duration_s", "active_share", "idle_gpus")
     return Trace(
         job_id=jobs["job_id"].astype(str).astype(object),
+        submit_s=jobs["submit_s"],
+        gpus=jobs["gpus"],
+        duration_s=jobs["duration_s"],
         model=np.array(list(MODELS), object)[jobs["model"]],
         tenant=np.array([f"user{user}" if user >= 0 else "" for user in jobs["tenant"]], object),
         mean_power_w=jobs["demand_w"],
         start_s=np.full(len(jobs), np.nan),
         node_list=np.full(len(jobs), "", object),
-        **{name: jobs[name] for name in copied},
+        active_share=jobs["active_share"],
+        idle_gpus=jobs["idle_gpus"],
     )
 
 
