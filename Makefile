@@ -1,0 +1,41 @@
+# Each target sets up what it needs in $(VENV). Pass options with ARGS, such as:
+#     make compare ARGS="--scenario small --episodes 32"
+PYTHON ?= python3
+VENV ?= .venv
+CONSTRAINTS ?= constraints-dev.txt
+TEST_WORKERS ?= 2
+
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint $(CONSTRAINTS) --editable
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
+
+.PHONY: compare test lint
+
+compare: $(VENV)/installed
+	$(BIN)/tf-gym compare $(ARGS)
+
+test: $(VENV)/installed-dev
+	$(BIN)/python -m tests.compile_kernels
+	$(ONE_THREAD) $(BIN)/python -m pytest --numprocesses $(TEST_WORKERS) --dist loadfile $(ARGS)
+
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# pip is the last thing that venv writes, so a set-up that was cut short is done again.
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else \
+	"Thunderfield needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: pyproject.toml $(CONSTRAINTS) | $(BIN)/pip
+	@echo "Installing Thunderfield into $(VENV). The first time takes a few minutes."
+	$(INSTALL) .
+	@touch $@
+
+$(VENV)/installed-dev: pyproject.toml $(CONSTRAINTS) | $(BIN)/pip
+	@echo "Installing Thunderfield and its test tools into $(VENV). The first time takes a few minutes."
+	$(INSTALL) ".[dev]"
+	@touch $@ $(VENV)/installed
