@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import psutil
@@ -55,7 +56,13 @@ def test_a_tasks_error_keeps_its_type():
         run_tasks(refuse, [0, 1], 2)
 
 
-@pytest.mark.parametrize(("workers", "address"), [(0, None), (1.5, None), (2, "127.0.0.1:1")])
+def test_work_that_cannot_be_sent_is_explained():
+    lock = threading.Lock()
+    with pytest.raises(InputError, match="inside the factory"):
+        run_tasks(lambda _: lock.locked(), [0, 1], 2)
+
+
+@pytest.mark.parametrize(("workers", "address"), [(0, None), (1.5, None), (2, "nowhere")])
 def test_impossible_requests_are_refused(workers, address):
     with pytest.raises(InputError, match="workers"):
         run_tasks(abs, [0, 1], workers, address)

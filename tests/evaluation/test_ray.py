@@ -36,13 +36,16 @@ class Rack:
 """
 
 ERRORS = """
-import os, sys, pytest
+import os, socket, sys, pytest
 from tf_gym.evaluation.parallel import run_tasks
 from tf_gym.support.errors import InputError
 
 def refuse(task):
     raise InputError("No such thing.")
 
+with socket.socket() as deaf, pytest.raises(InputError, match="Cannot reach"):
+    deaf.bind(("127.0.0.1", 0))
+    run_tasks(abs, [0], ray_address="127.0.0.1:%d" % deaf.getsockname()[1])
 with pytest.raises(InputError, match="^No such thing.$"):
     run_tasks(refuse, [0], ray_address=sys.argv[1])
 with pytest.raises(ChildProcessError):
@@ -84,5 +87,5 @@ def test_ray_equals_serial_though_a_worker_is_killed(address, tmp_path):
     assert serial["rows"][0]["edp_ratio"] != 1
 
 
-def test_errors_on_ray_are_those_of_local_workers(address, tmp_path):
+def test_failures_on_ray_are_explained(address, tmp_path):
     _python(tmp_path, ERRORS, address)

@@ -2,13 +2,16 @@
 
 import logging
 import os
+import pickle
 import signal
+import socket
 import threading
 import time
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import BrokenExecutor, as_completed
 from contextlib import closing
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from tf_gym.support.errors import InputError, missing_extra
 
@@ -91,6 +94,11 @@ def _in_processes(function: Callable[[Task], Any], tasks: Sequence[Task], worker
                 result, deaths = future.result(), 0
                 del left[indices[future]]
                 yield indices[future], result
+        except pickle.PicklingError as error:
+            raise InputError(
+                "The work cannot be sent to other processes, because it holds something like an "
+                "open file or a lock. Create that inside the factory, or use one worker."
+            ) from error
         except BrokenExecutor as error:
             deaths += 1
             if deaths == MOST_DEATHS:
@@ -124,11 +132,12 @@ def _on_ray(function: Callable[[Task], Any], tasks: Sequence[Task], address: str
     ours = not ray.is_initialized()
     if ours:
         try:
+            _knock(address)
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-        except (ConnectionError, ValueError) as error:
+        except (OSError, ValueError) as error:
             raise InputError(
-                f"Cannot reach a Ray cluster at {address!r}: {error} Give the host:port that "
-                "`ray start --head` printed."
+                f"Cannot reach a Ray cluster at {address!r} ({error}). Give the host:port that "
+                "`ray start --head` printed, or auto."
             ) from error
     left: dict[Any, int] = {}
     try:
@@ -146,6 +155,15 @@ def _on_ray(function: Callable[[Task], Any], tasks: Sequence[Task], address: str
             ray.cancel(waiting, force=True)
         if ours:
             ray.shutdown()
+
+
+def _knock(address: str) -> None:
+    """Fails within seconds where Ray would retry for minutes, or start a cluster of its own."""
+    if address != "auto":
+        parts = urlsplit(address if "//" in address else f"//{address}")
+        if not (parts.hostname and parts.port):
+            raise ValueError("it has no host and port")
+        socket.create_connection((parts.hostname, parts.port), timeout=10).close()
 
 
 def _call(function: Callable[[Any], Any], task: Any) -> Any:
