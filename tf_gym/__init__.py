@@ -14,6 +14,7 @@ from tf_gym.support.version import __version__
 if TYPE_CHECKING:
     from tf_gym.calibration.analytic import analytic_edp
     from tf_gym.controllers.loading import load_controller
+    from tf_gym.envs.racks import RackParallelEnv
     from tf_gym.envs.sb3 import make_sb3_vec_env
     from tf_gym.evaluation.comparison import compare
     from tf_gym.scenario.loading import load_scenario
@@ -27,6 +28,7 @@ __all__ = [
     "load_controller",
     "load_scenario",
     "make_sb3_vec_env",
+    "parallel_env",
 ]
 
 _HOMES = {
@@ -43,6 +45,17 @@ gymnasium.register(
     entry_point="tf_gym.envs.single:ThunderfieldEnv",
     vector_entry_point="tf_gym.envs.vector:ThunderfieldVectorEnv",
 )
+
+
+def parallel_env(**env_kwargs: Any) -> "RackParallelEnv":
+    """Makes a PettingZoo parallel environment with one agent a rack. Needs the `pettingzoo` extra.
+
+    Args:
+        **env_kwargs: `scenario`, `placement`, `trace`, `split` or `render_mode`.
+    """
+    from tf_gym.envs.racks import RackParallelEnv
+
+    return RackParallelEnv(**env_kwargs)
 
 
 def __getattr__(name: str) -> Any:

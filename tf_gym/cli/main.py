@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
-from tf_gym.cli import calibrate
-from tf_gym.cli import import_commands
+from tf_gym.cli import calibrate, import_commands
 from tf_gym.cli.common import say
 from tf_gym.cli.compare import compare
 from tf_gym.cli.pareto import pareto
+from tf_gym.cli.plot import plot
 from tf_gym.cli.replay import replay
 from tf_gym.cli.workload import workload
 from tf_gym.support.errors import InputError
@@ -23,6 +23,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(compare)
+app.command()(plot)
 app.add_typer(import_commands.app, name="import")
 app.add_typer(calibrate.app, name="calibrate")
 app.command()(replay)

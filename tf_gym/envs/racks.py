@@ -1,0 +1,111 @@
+"""The environment for PettingZoo: one agent a rack, all with the same reward."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.error import ResetNeeded
+
+from tf_gym.envs.single import ThunderfieldEnv
+from tf_gym.envs.view import checked_action
+from tf_gym.sim.control import NODE_ACTIONS
+from tf_gym.support.errors import InputError
+
+try:
+    from pettingzoo import ParallelEnv
+except ImportError as error:
+    raise ImportError(
+        'parallel_env needs PettingZoo. In the checkout, run: pip install ".[pettingzoo]"'
+    ) from error
+
+Infos = dict[str, dict[str, float]]
+
+
+class RackParallelEnv(ParallelEnv):
+    """`Thunderfield-v0` cut by rack. An agent sees the cluster's features and its own nodes'.
+
+    Observations and actions are laid out as the whole environment's would be for a cluster of
+    that rack alone.
+
+    Attributes:
+        env: The whole environment, for its graph, jobs and helpers.
+    """
+
+    def __init__(self, **env_kwargs: Any) -> None:
+        self.env = env = ThunderfieldEnv(**env_kwargs)
+        self.metadata = {**env.metadata, "name": "thunderfield_v0"}
+        self.render_mode = env.render_mode
+        self.state_space = whole = env.observation_space
+        assert isinstance(whole, spaces.Box)
+        shared, by_node = env.split_observation(np.arange(len(whole.low)))
+        self._seen: dict[str, np.ndarray] = {}
+        self.observation_spaces, self.action_spaces = {}, {}
+        node_rack = env.node_rack
+        for rack in np.unique(node_rack):
+            agent, rows = f"rack_{rack}", by_node[node_rack == rack]
+            self._seen[agent] = seen = np.concatenate([shared.ravel(), rows.ravel()])
+            self.observation_spaces[agent] = spaces.Box(whole.low[seen], whole.high[seen])
+            self.action_spaces[agent] = spaces.Box(-1, 1, (len(rows) * NODE_ACTIONS,))
+        self.possible_agents = list(self._seen)
+        self.agents: list[str] = []
+        self._obs: np.ndarray | None = None
+
+    def observation_space(self, agent: str) -> spaces.Box:
+        """The cluster's stacked features, then those of the rack's nodes."""
+        return self.observation_spaces[agent]
+
+    def action_space(self, agent: str) -> spaces.Box:
+        """Four values for each of the rack's nodes."""
+        return self.action_spaces[agent]
+
+    def reset(
+        self, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[dict[str, np.ndarray], Infos]:
+        """Starts the episode that `Thunderfield-v0` would for this seed and these options."""
+        obs, info = self.env.reset(seed=seed, options=options)
+        self.agents = list(self.possible_agents)
+        return self._hand_out(obs, info)
+
+    def step(
+        self, actions: Mapping[str, np.ndarray]
+    ) -> tuple[dict[str, np.ndarray], dict[str, float], dict[str, bool], dict[str, bool], Infos]:
+        """Acts for one step. A missing or bad action raises and changes nothing."""
+        if not self.agents:
+            raise ResetNeeded("No episode is running. Call reset() first.")
+        if not isinstance(actions, Mapping):
+            raise InputError("The actions must be a dict with one array for each agent.")
+        if odd := sorted(map(str, set(actions) ^ set(self.agents))):
+            raise InputError(
+                f"Give one action for each agent, rack_0 to {self.agents[-1]}. "
+                f"Missing or unknown: {', '.join(odd[:8])}."
+            )
+        action = np.concatenate([self._checked(agent, actions[agent]) for agent in self.agents])
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        observations, infos = self._hand_out(obs, info)
+        agents, self.agents = self.agents, [] if truncated else self.agents
+        ends = (dict.fromkeys(agents, terminated), dict.fromkeys(agents, truncated))
+        return observations, dict.fromkeys(agents, reward), *ends, infos
+
+    def state(self) -> np.ndarray:
+        """The whole cluster's observation, for a centralised critic."""
+        if self._obs is None:
+            raise ResetNeeded("There is no state yet. Call reset() first.")
+        return self._obs.copy()
+
+    def render(self) -> Any:
+        """Draws the cluster as `render_mode` says."""
+        return self.env.render()
+
+    def _checked(self, agent: str, action: np.ndarray) -> np.ndarray:
+        try:
+            return checked_action(action, self.action_spaces[agent].shape)
+        except InputError as error:
+            raise InputError(f"{agent}: {error}") from None
+
+    def _hand_out(
+        self, obs: np.ndarray, info: dict[str, float]
+    ) -> tuple[dict[str, np.ndarray], Infos]:
+        self._obs = obs
+        observations = {agent: obs[seen] for agent, seen in self._seen.items()}
+        return observations, {agent: dict(info) for agent in self._seen}
