@@ -1,0 +1,70 @@
+"""`dl-amcc`, `ppo` and users' trained runs: one network applied to every node."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tf_gym.controllers.base import Controller
+from tf_gym.controllers.weights import Weights, load_weights
+from tf_gym.envs.observation import F, X
+from tf_gym.sim.control import NODE_ACTIONS, POWER
+from tf_gym.support.errors import InputError
+
+SHIPPED = Path(__file__).parent / "trained"
+BURST = NODE_ACTIONS
+
+
+class Learned(Controller):
+    """Runs trained weights on a cluster of any size.
+
+    Attributes:
+        trained_steps: The environment steps that it was trained on.
+    """
+
+    def __init__(self, env: Any, weights: Path | Weights) -> None:
+        super().__init__(env)
+        card, layers = load_weights(weights) if isinstance(weights, Path) else weights
+        self.trained_steps, self._kind = card.trained_steps, card.kind
+        stack = self.view.scenario.control.stack
+        # Spreading the first layer over the whole observation saves gathering its inputs each
+        # step, and the cluster's part is then multiplied once, not once a node.
+        (first, self._first_bias), *self._layers = layers
+        spread = np.zeros((stack * (X + F), first.shape[1]), np.float32)
+        np.add.at(spread, card.inputs.columns(stack), first)
+        self._from_cluster, self._from_node = spread[: stack * X], spread[stack * X :]
+
+    def burst_probability(self, observation: np.ndarray) -> np.ndarray:
+        """DL-AMCC's chance that each node's lead job bursts in the next step, (..., nodes)."""
+        if self._kind != "dl-amcc":
+            raise InputError("Only DL-AMCC has a burst head. Load a dl-amcc controller.")
+        obs = np.asarray(observation, np.float32)
+        logits = self._outputs(obs.reshape(-1, obs.shape[-1]))[..., BURST]
+        return (0.5 + 0.5 * np.tanh(logits / 2)).reshape(*obs.shape[:-1], -1)
+
+    def _decide(self, obs: np.ndarray, state: Any, episode_start: Any) -> tuple[np.ndarray, Any]:
+        action = self._outputs(obs)[..., :NODE_ACTIONS]
+        if self._kind == "dl-amcc":
+            # Its logits are unbounded. Probabilities, stretched to [−1, 1], keep their order.
+            odds = np.exp(action[..., :POWER] - action[..., :POWER].max(-1, keepdims=True))
+            action[..., :POWER] = 2 * odds / odds.sum(-1, keepdims=True) - 1
+        return action.clip(-1, 1).reshape(len(obs), -1), state
+
+    def _outputs(self, obs: np.ndarray) -> np.ndarray:
+        split = len(self._from_cluster)
+        values = obs[:, split:].reshape(len(obs), self.view.num_nodes, -1) @ self._from_node
+        values += (obs[:, :split] @ self._from_cluster + self._first_bias)[:, None]
+        for matrix, bias in self._layers:
+            values = np.maximum(values, 0, out=values) @ matrix
+            values += bias
+        return values
+
+
+def shipped_dl_amcc(env: Any) -> Learned:
+    """The DL-AMCC weights in the package."""
+    return Learned(env, SHIPPED / "dl-amcc")
+
+
+def shipped_ppo(env: Any) -> Learned:
+    """The PPO weights in the package."""
+    return Learned(env, SHIPPED / "ppo")

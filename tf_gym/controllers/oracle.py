@@ -1,0 +1,92 @@
+"""`oracle`: a search that knows the simulator's hidden present, but not its future draws."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tf_gym.controllers.base import Controller
+from tf_gym.controllers.planning.rollout import Rollouts, aim_for
+from tf_gym.controllers.planning.search import Search
+from tf_gym.sim.state import World
+
+# How far a job's budget moves on one noisy rollout's evidence, and the lowest it goes.
+_BUDGET_GAIN, _LOWEST_BUDGET = 0.5, 0.6
+
+
+@dataclass
+class _Memory:
+    """One episode's plan, and what it was made for."""
+
+    seed: int
+    action: np.ndarray
+    now_s: float = 0.0
+    conditions: object = None
+    budgets: dict[int, float] = field(default_factory=dict)
+
+
+class Oracle(Controller):
+    """Plans again whenever a disturbance or a job comes or goes.
+
+    The forecast proposes an action, and rollouts on copies of the simulator decide whether it
+    beats the one in force. It is a yardstick, not a proven optimum.
+
+    Args:
+        env: The environment.
+        sweeps: Passes of the search for each proposal.
+        horizon_s: The length of a rollout.
+        futures: Rollouts for each action.
+    """
+
+    def __init__(self, env: Any, sweeps: int = 1, horizon_s: float = 8.0, futures: int = 1) -> None:
+        super().__init__(env)
+        self._search = Search(self.view._world(0), True, 1)
+        self._rollouts = Rollouts(self.view._world(0), horizon_s, futures)
+        self._sweeps = sweeps
+        self._aim = aim_for(self.view.scenario.control.max_slowdown)
+        self._memories: dict[int, _Memory] = {}
+
+    def _decide(self, obs: np.ndarray, state: Any, episode_start: Any) -> tuple[np.ndarray, Any]:
+        return np.array([self._follow(index) for index in range(len(obs))]), state
+
+    def _follow(self, index: int) -> np.ndarray:
+        world = self.view._world(index)
+        w = World(world)
+        memory = self._memories.get(index)
+        if memory is None or memory.seed != w.head["seed"] or memory.now_s > w.head["now_s"]:
+            first = self._search.improve(world, self._search.first_guess(), 1, self._aim)
+            memory = self._memories[index] = _Memory(w.head["seed"], first)
+        memory.now_s = w.head["now_s"]
+        job_ids = w.job["job_id"][: w.head["jobs"]].tolist()
+        conditions = (w.link["flips"].sum(), job_ids)
+        if conditions != memory.conditions:
+            memory.conditions = conditions
+            if self.view.scenario.control.max_slowdown is None:
+                self._replan(world, memory)
+            else:
+                self._replan_within_budget(world, memory, job_ids)
+        return memory.action
+
+    def _replan(self, world: np.ndarray, memory: _Memory) -> None:
+        proposal = self._search.improve(world, memory.action, self._sweeps, self._aim)
+        if np.array_equal(proposal, memory.action):
+            return
+        new, old = (self._rollouts.try_action(world, a) for a in (proposal, memory.action))
+        if new.log_edp <= old.log_edp:
+            memory.action = proposal
+        else:
+            # This may be a bad moment in the jobs' phases rather than a bad plan: ask again.
+            memory.conditions = None
+
+    def _replan_within_budget(self, world: np.ndarray, memory: _Memory, job_ids: list[int]) -> None:
+        """Rollouts steer each job's budget in the forecast, which can be far out for one job."""
+        budgets = np.array([memory.budgets.get(job_id, self._aim) for job_id in job_ids])
+        static, ours = (
+            self._rollouts.try_action(world, action).work_gpu_s
+            for action in (self.view.noop_action(), memory.action)
+        )
+        budgets = (budgets * (self._aim * ours / static) ** _BUDGET_GAIN).clip(
+            _LOWEST_BUDGET, self._aim
+        )
+        memory.budgets = dict(zip(job_ids, budgets.tolist(), strict=True))
+        memory.action = self._search.improve(world, memory.action, self._sweeps, budgets)

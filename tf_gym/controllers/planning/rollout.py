@@ -1,0 +1,73 @@
+"""Trying an action on a copy of the simulator, under future draws other than the real ones."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tf_gym.sim import draws
+from tf_gym.sim.accounts import clear_totals, settle_all
+from tf_gym.sim.control import act
+from tf_gym.sim.events import advance
+from tf_gym.sim.spells import draw_flip
+from tf_gym.sim.state import World, copy_world
+from tf_gym.sim.timers import rebuild_timers
+from tf_gym.support.jit import kernel
+
+# The action is repeated until any limit has slewed and any grouping is built; then it just holds.
+_REPEATS = 5
+_SPENT = 0.4
+
+
+class Outcome(NamedTuple):
+    """The log of a rollout's EDP, and each job's work in it, (jobs,)."""
+
+    log_edp: float
+    work_gpu_s: np.ndarray
+
+
+class Rollouts:
+    """Holds an action for `horizon_s` in each of several futures, the same for every action."""
+
+    def __init__(self, world: np.ndarray, horizon_s: float, futures: int) -> None:
+        self._copy, self._horizon_s, self._futures = world.copy(), horizon_s, futures
+
+    def try_action(self, world: np.ndarray, action: np.ndarray) -> Outcome:
+        """What the action leads to."""
+        w = World(self._copy)
+        energy_j, works = 0.0, []
+        for future in range(self._futures):
+            _roll(world, self._copy, action, self._horizon_s, future)
+            energy_j += w.head["energy_j"]
+            works.append(w.job["step_work_gpu_s"][: w.head["jobs"]].copy())
+        work = np.sum(works, axis=0) + 1e-12
+        return Outcome(math.log(energy_j) - 2 * math.log(work.sum() + 1e-12), work)
+
+
+def aim_for(max_slowdown: float | None) -> float:
+    """The slowdown to plan for. Episodes vary about a plan, so it keeps back part of the budget."""
+    return math.inf if max_slowdown is None else 1.0 + _SPENT * (max_slowdown - 1.0)
+
+
+@kernel
+def _roll(
+    world: np.ndarray, copy: np.ndarray, action: np.ndarray, horizon_s: float, future: int
+) -> None:
+    w = World(copy)
+    copy_world(World(world), w)
+    w.head.seed = draws.mix(w.head.seed, future)
+    for index in range(len(w.link)):
+        draw_flip(w, index)
+    for j in range(w.head.jobs):
+        job = w.job[j]
+        # No job ends or changes phase: when it will is not for a controller to know.
+        job.goal_gpu_s = job.flip_s = np.inf
+        job.due_s = job.due_s if job.nodes > 1 else np.inf
+    rebuild_timers(w)
+    clear_totals(w)
+    end_s = w.head.now_s + horizon_s
+    for _ in range(_REPEATS):
+        act(w, action)
+        advance(w, min(end_s, w.head.now_s + w.head.step_s))
+    advance(w, end_s)
+    settle_all(w)

@@ -1,0 +1,198 @@
+"""The search: coordinate descent over votes and limits, on a copy of the simulator."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tf_gym.controllers.planning.forecast import (
+    LEVELS,
+    TOP,
+    Plan,
+    list_job,
+    mean_rate,
+    power_w,
+    price_listed,
+    relax,
+    start_list,
+)
+from tf_gym.controllers.planning.limits import (
+    SHIFTS,
+    improve_limits,
+    score_shifts,
+    tabulate,
+    total_up,
+)
+from tf_gym.controllers.planning.votes import cast_vote, improve_votes, regroup, score_votes
+from tf_gym.sim import draws
+from tf_gym.sim.control import NODE_ACTIONS, POWER
+from tf_gym.sim.groupings import likeliest_fit
+from tf_gym.sim.state import POD, RACK, RING, World, copy_world
+from tf_gym.support.jit import inner, kernel
+
+_NO_SCORES = np.zeros((0, 0))
+
+
+class Scores(NamedTuple):
+    """What each node's alternatives would add to the EDP ratio, if every node's added as much.
+
+    Attributes:
+        choices: For each grouping choice, (nodes, 3).
+        shifts: For each of `SHIFTS` of its power level, (nodes, len(SHIFTS)).
+    """
+
+    choices: np.ndarray
+    shifts: np.ndarray
+
+
+class Search:
+    """Finds actions for clusters of one scenario.
+
+    Args:
+        world: Any such cluster's buffer.
+        sees_present: Whether to plan for the other traffic and stragglers of the moment, or for
+            average conditions.
+        weathers: How many patterns of other traffic make up average conditions.
+    """
+
+    def __init__(self, world: np.ndarray, sees_present: bool, weathers: int) -> None:
+        self._copy = world.copy()
+        w = World(self._copy)
+        self._nodes, jobs = len(w.node), len(w.job)
+        self._plan = Plan.allocate(
+            head=1,
+            job=jobs,
+            flow=jobs * weathers,
+            capacity=len(w.link) * weathers,
+            node=self._nodes,
+            setting=len(w.slot) * LEVELS,
+            listed=jobs,
+        )
+        head = Plan(self._plan).head
+        head["sees_present"], head["weathers"] = sees_present, weathers
+
+    def first_guess(self) -> np.ndarray:
+        """One micro-cluster a rack, at full power."""
+        guess = np.full((self._nodes, NODE_ACTIONS), -1, np.float32)
+        guess[:, RACK] = guess[:, POWER] = 1
+        return guess.ravel()
+
+    def improve(
+        self, world: np.ndarray, action: np.ndarray, sweeps: int, budget: float | np.ndarray
+    ) -> np.ndarray:
+        """A better action than `action`, after `sweeps` passes over every move.
+
+        Args:
+            world: The cluster.
+            action: Where to start. It is rounded to one choice and one level a node.
+            sweeps: How many passes.
+            budget: The forecast slowdown not to pass, for all jobs or for each.
+        """
+        action = action.copy()
+        self._set_budget(budget)
+        _search(world, self._copy, self._plan, action, sweeps, _NO_SCORES, _NO_SCORES)
+        return action
+
+    def score(self, world: np.ndarray, action: np.ndarray, budget: float) -> Scores:
+        """Scores the alternatives to an action."""
+        scores = Scores(np.zeros((self._nodes, POD + 1)), np.zeros((self._nodes, len(SHIFTS))))
+        self._set_budget(budget)
+        _search(world, self._copy, self._plan, action.copy(), 0, *scores)
+        return scores
+
+    def _set_budget(self, budget: float | np.ndarray) -> None:
+        jobs = len(budget) if isinstance(budget, np.ndarray) else None
+        Plan(self._plan).job["max_slowdown"][:jobs] = budget
+
+
+@kernel
+def _search(
+    world: np.ndarray,
+    copy: np.ndarray,
+    plan: np.ndarray,
+    action: np.ndarray,
+    sweeps: int,
+    choice_scores: np.ndarray,
+    shift_scores: np.ndarray,
+) -> None:
+    w, p = World(copy), Plan(plan)
+    copy_world(World(world), w)
+    _expect_weather(w, p)
+    tabulate(w, p)
+    _start_from(w, p, action)
+    for _ in range(sweeps):
+        if w.head.grouping_lever:
+            improve_votes(w, p, action)
+        if w.head.power_lever:
+            improve_limits(w, p)
+        _converge(w, p, 4)
+    for n in range(len(w.node)):
+        action[n * NODE_ACTIONS + POWER] = 2.0 * p.node[n].level / TOP - 1.0
+    if len(choice_scores):
+        if w.head.grouping_lever:
+            score_votes(w, p, action, choice_scores)
+        score_shifts(w, p, shift_scores)
+        for n in range(len(w.node)):
+            for column in range(choice_scores.shape[1]):
+                choice_scores[n, column] *= len(w.node) / p.head.cluster_w
+            for column in range(shift_scores.shape[1]):
+                shift_scores[n, column] *= len(w.node) / p.head.cluster_w
+
+
+@inner
+def _expect_weather(w: World, p: Plan) -> None:
+    weathers = p.head.weathers
+    for index in range(len(w.link)):
+        link = w.link[index]
+        # Each link gets its due share of busy weathers, in an order of its own.
+        bits = draws.mix(0, index)
+        stride, offset = bits & 0xFF | 1, bits >> 8 & 0xFF
+        for k in range(weathers):
+            position = (k * stride + offset) % weathers
+            busy = min(1.0, max(0.0, link.spell_share * weathers - position))
+            usual = busy * 0.5 * (link.spell_low + link.spell_high)
+            taken = (link.strength if p.head.sees_present else usual) * (index >= len(w.node))
+            p.capacity[k * len(w.link) + index] = link.bytes_per_s * (1.0 - taken)
+        if not p.head.sees_present:
+            link.strength = 0.0
+
+
+@inner
+def _start_from(w: World, p: Plan, action: np.ndarray) -> None:
+    """Forecasts no control, which the slowdown budget refers to, and then `action`."""
+    for n in range(len(w.node)):
+        node, logits = p.node[n], action[n * NODE_ACTIONS :]
+        node.kept_vote = likeliest_fit(logits[RING], logits[RACK], logits[POD], True, True)
+        node.level, node.trial = round((logits[POWER] + 1.0) * TOP / 2), TOP
+        cast_vote(p, action, n, RING)
+    for j in range(w.head.jobs):
+        p.job[j].static_rate = 0.0
+        for k in range(p.head.weathers):
+            flow = p.flow[j * p.head.weathers + k]
+            flow.burst_s = flow.rate = flow.duty = 0.0
+    for stage in range(2):
+        for j in range(w.head.jobs):
+            regroup(w, j, action)
+            total_up(w, p, j)
+        _converge(w, p, 8)
+        if stage == 0:
+            for j in range(w.head.jobs):
+                p.job[j].static_rate = mean_rate(w, p, j)
+            for n in range(len(w.node)):
+                p.node[n].trial = p.node[n].level
+                cast_vote(p, action, n, p.node[n].kept_vote * w.head.grouping_lever)
+
+
+@inner
+def _converge(w: World, p: Plan, rounds: int) -> None:
+    """Forecasts every job, and prices work as EDP does: at twice the energy that it now takes."""
+    start_list(p)
+    for j in range(w.head.jobs):
+        list_job(p, j)
+    relax(w, p, rounds)
+    cluster_w, work = w.head.fixed_w + w.head.idle_w, 1e-12
+    for j in range(w.head.jobs):
+        rate = mean_rate(w, p, j)
+        cluster_w += power_w(w, p, j, rate)
+        work += rate * w.job[j].gpus * w.job[j].ideal_s
+    p.head.cluster_w, p.head.watts_per_work = cluster_w, 2.0 * cluster_w / work
+    price_listed(w, p)

@@ -1,0 +1,150 @@
+"""Searching for groupings. Nodes vote, so a move for one job can regroup those beside it."""
+
+import numpy as np
+
+from tf_gym.controllers.planning.forecast import (
+    Plan,
+    keep_flows,
+    list_job,
+    list_neighbours,
+    listed_cost_w,
+    price_listed,
+    relax,
+    start_list,
+)
+from tf_gym.sim.collectives import route
+from tf_gym.sim.control import NODE_ACTIONS, _ask_grouping
+from tf_gym.sim.groupings import is_warm
+from tf_gym.sim.state import POD, RACK, RING, World
+from tf_gym.support.jit import inline, inner
+
+# How long a grouping is expected to last, over which a cold one must repay its stall.
+_LIFETIME_S = 6.0
+# A move must gain this much, so that rounding never changes a plan.
+_LEAST_GAIN_W = 1.0
+
+
+@inline
+def cast_vote(p: Plan, action: np.ndarray, n: int, vote: int) -> None:
+    """Sets node `n`'s logits."""
+    p.node[n].vote = vote
+    for choice in range(POD + 1):
+        action[n * NODE_ACTIONS + choice] = 1.0 if choice == vote else -1.0
+
+
+@inner
+def regroup(w: World, j: int, action: np.ndarray) -> bool:
+    """Gives a job at once the grouping that its nodes vote for. Returns whether it is new."""
+    job = w.job[j]
+    if job.racks == 1:
+        return False
+    _ask_grouping(w, job, action)
+    if job.wanted == job.grouping:
+        return False
+    job.grouping = job.wanted
+    route(w, job)
+    return True
+
+
+@inner
+def improve_votes(w: World, p: Plan, action: np.ndarray) -> None:
+    """For each job, tries each choice for the whole job, for each pod's part and each rack's."""
+    for j in range(w.head.jobs):
+        job = w.job[j]
+        end = job.first_slot + job.nodes
+        for scope in range(3 if job.racks > 1 else 0):
+            first = job.first_slot
+            while first < end:
+                slot = w.slot[first]
+                count = (job.nodes, slot.pod_nodes, slot.rack_nodes)[scope]
+                if scope == 0 or count < (job.nodes, job.nodes, slot.pod_nodes)[scope]:
+                    for vote in (RACK, POD, RING):
+                        _try_vote(w, p, action, first, count, vote, False, True)
+                        _try_vote(w, p, action, first, count, vote, True, True)
+                first += count
+
+
+@inner
+def score_votes(w: World, p: Plan, action: np.ndarray, costs_w: np.ndarray) -> None:
+    """For each node, its part of the cost of each choice by its lead job's nodes in its rack."""
+    first = 0
+    while first < w.head.slots:
+        count = w.slot[first].rack_nodes
+        led = 0
+        for s in range(first, first + count):
+            led += w.node[w.slot[s].node].lead_slot == s
+        for vote in range(POD + 1 if led else 0):
+            change_w = _try_vote(w, p, action, first, count, vote, False, False)
+            for s in range(first, first + count):
+                if w.node[w.slot[s].node].lead_slot == s:
+                    costs_w[w.slot[s].node, vote] = change_w / led
+        first += count
+
+
+@inner
+def _try_vote(
+    w: World,
+    p: Plan,
+    action: np.ndarray,
+    first: int,
+    count: int,
+    vote: int,
+    overrule: bool,
+    keep_if_better: bool,
+) -> float:
+    """The change in cost if `count` slots' nodes vote `vote`, which is then kept or undone.
+
+    Nodes that another job leads take part only if `overrule`.
+    """
+    overruled = changed = False
+    for s in range(first, first + count):
+        n = w.slot[s].node
+        led, differs = w.node[n].lead_slot == s, p.node[n].vote != vote
+        p.node[n].kept_vote = p.node[n].vote
+        if differs and (led or overrule):
+            cast_vote(p, action, n, vote)
+            overruled, changed = overruled or not led, True
+    if not changed:
+        return 0.0
+    start_list(p)
+    # Without a node to overrule, this is the move that was just tried.
+    for s in range(first, first + count if overruled == overrule else first):
+        n = w.slot[s].node
+        here = w.node[n].first_slot if p.node[n].vote != p.node[n].kept_vote else -1
+        while here >= 0:
+            j = w.slot[here].job
+            if p.job[j].visit != p.head.visit and regroup(w, j, action):
+                list_job(p, j)
+            here = w.slot[here].next_on_node
+    regrouped = p.head.listed
+    change_w = _regrouping_cost_w(w, p) if regrouped else 0.0
+    if keep_if_better and change_w < -_LEAST_GAIN_W:
+        relax(w, p, 3)
+        price_listed(w, p)
+        return change_w
+    keep_flows(p, True)
+    for s in range(first, first + count):
+        cast_vote(p, action, w.slot[s].node, p.node[w.slot[s].node].kept_vote)
+    for i in range(regrouped):
+        regroup(w, p.listed[i], action)
+    return change_w
+
+
+@inline
+def _regrouping_cost_w(w: World, p: Plan) -> float:
+    """The change in cost now that the listed jobs have been routed anew."""
+    stall_w = 0.0
+    for i in range(p.head.listed):
+        job = w.job[p.listed[i]]
+        if p.head.sees_present and not is_warm(job, job.grouping):
+            worth_w = (
+                p.head.watts_per_work * job.gpus * job.ideal_s * p.job[p.listed[i]].static_rate
+            )
+            stall_w += worth_w * w.head.stall_s / _LIFETIME_S
+    list_neighbours(w, p)
+    keep_flows(p, False)
+    before_w = 0.0
+    for i in range(p.head.listed):
+        before_w += p.job[p.listed[i]].cost_w
+    relax(w, p, 2)
+    return listed_cost_w(w, p, 0) - before_w + stall_w
