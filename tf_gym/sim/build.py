@@ -89,7 +89,8 @@ def _set_head(w: World, scenario: Scenario, fabric: Fabric) -> None:
         "build_s": control.build_s,
         "stall_s": control.stall_s,
         "limit_slew": control.limit_slew_per_s * control.step_s,
-        "limit_delay_s": control.limit_delay_s,
+        # Rounding must not leave a limit pending when the next one is asked for.
+        "limit_delay_s": min(control.limit_delay_s, control.step_s * (1 - 1e-6)),
         "balance_batches": control.balance_batches,
         "visit": 1,
     }

@@ -34,6 +34,9 @@ def route(w: World, job: Any) -> None:
         side_by_side = max(use.ring_flow, between_flow)
         in_turn = 2 * use.ring_flow + between_flow
         use.largest_flow = side_by_side + (in_turn - side_by_side) / job.buckets
+        use.per_flow = 1.0 / use.largest_flow
+        use.flows = use.bytes * use.per_flow
+    job.rerouted = True
 
     bucket_bytes = job.gradient_bytes / job.buckets
     nvlink_s = ring_wire_s = between_wire_s = wire_s = 0.0

@@ -7,6 +7,7 @@ from tf_gym.sim import draws
 from tf_gym.sim.accounts import count_compute, settle, settle_traffic
 from tf_gym.sim.balance import balance_batches
 from tf_gym.sim.collectives import route
+from tf_gym.sim.contention import review
 from tf_gym.sim.groupings import finish_build, take_wanted
 from tf_gym.sim.pacing import repace
 from tf_gym.sim.sharing import reshare, touch
@@ -42,6 +43,8 @@ def _end_phase(w: World, j: int) -> None:
     job = w.job[j]
     now_s = w.head.now_s
     if job.phase == LEAD:
+        if job.rerouted:
+            review(w, job)
         job.phase, job.unsent, job.flowed_s = BURST, 1.0, now_s
         touch(w, j)
     elif job.phase == BURST:

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from tf_gym.sim.accounts import clear_totals
+from tf_gym.sim.contention import review_all
 from tf_gym.sim.pacing import local_due_s
 from tf_gym.sim.sharing import reshare, touch
 from tf_gym.sim.spells import start_spells
@@ -35,7 +36,7 @@ def reindex(w: World) -> None:
         node.first_slot = node.lead_slot = -1
         node.idle_gpus, node.held_gpus = node.gpus, 0.0
     for link in w.link:
-        link.first_use, link.demand = -1, 0.0
+        link.first_use, link.demand, link.tight, link.level = -1, 0.0, False, math.inf
     head.next_stop_s = math.inf
     for j in range(head.jobs):
         job = w.job[j]
@@ -49,6 +50,7 @@ def reindex(w: World) -> None:
     head.idle_w = 0.0
     for node in w.node:
         head.idle_w += max(0.0, node.idle_gpus) * node.idle_w
+    review_all(w)
     rebuild_timers(w)
     reshare(w)
 

@@ -41,6 +41,14 @@ class Simulator:
         self.world: World = World(self.buffer)
         self._run(seed=seed)
 
+    def __getstate__(self) -> tuple[np.ndarray]:
+        # A copy of the views would no longer look into the copy of the buffer.
+        return (self.buffer,)
+
+    def __setstate__(self, state: tuple[np.ndarray]) -> None:
+        (self.buffer,) = state
+        self.world = World(self.buffer)
+
     @property
     def now_s(self) -> float:
         """The clock."""

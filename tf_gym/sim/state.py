@@ -48,13 +48,14 @@ NODE = record(
 
 # The cable above each node, then each rack, then each pod. Every node receives as much as it
 # sends, so a cable's two directions always carry the same load and one record serves both.
+# `level` is what a tight link offers each open job's largest flow, and infinite on other links.
 # A spell on a node's cable is that node straggling; on an uplink it is other traffic.
 LINK = record(
-    floats="""bytes_per_s capacity demand spare flows
+    floats="""bytes_per_s capacity demand spare flows level
         spell_share spell_mean_s spell_low spell_high strength flip_s metered_s other_bytes
         job_bytes job_load other_load per_byte""",
     keys="visit flips",
-    ints="first_use open bound in_spell",
+    ints="first_use open bound slack tight in_spell",
 )
 
 # Progress through a burst is a share of the gradient: `unsent` falls from 1 at `rate` a second.
@@ -69,38 +70,38 @@ JOB = record(
     keys="""job_id visit iterations flips grouping wanted building
         ring_grouping rack_grouping pod_grouping recent_grouping older_grouping""",
     ints="""phase model gpus buckets first_slot nodes racks first_use uplinks uses
-        bottleneck resting limit_changed""",
+        contested rerouted bottleneck resting limit_changed""",
 )
 
 # One job's GPUs on one node. `*_use` count from the job's first use, and `group`, `by_rank` and
 # `member` from its first slot; a group is named after its first slot.
 SLOT = record(
-    floats="""pace_s unit_s slowdown default_slowdown limit_w demand_w draw_w wait_w burst_w working evenness
-        batch smoothed_s error integral energy_j busy_s power last_compute""",
+    floats="""pace_s unit_s slowdown default_slowdown limit_w demand_w draw_w wait_w burst_w
+        working evenness batch smoothed_s error integral energy_j busy_s power last_compute""",
     keys="mask",
     ints="""job node gpus profile next_on_node nic_use rack_use pod_use rack_nodes pod_nodes
         choice wanted_choice group by_rank member group_size group_start""",
 )
 
 # One job's traffic on one link, in bytes an iteration. `ring_bytes` is the part inside groups.
+# `flows` is `bytes` in units of the largest flow, and `per_flow` is one over that flow. A job's
+# first `contested` records also list, in their field of that name, its uses that are not slack.
 USE = record(
-    floats="bytes largest_flow ring_flow ring_bytes reach_bytes_per_s carried_bytes",
-    ints="job link next_on_link",
+    floats="bytes flows per_flow largest_flow ring_flow ring_bytes reach_bytes_per_s carried_bytes",
+    ints="job link next_on_link contested",
 )
 
 # A binary heap of (due_s, owner); `place` at index i is where owner i stands in it.
 TIMER = record(floats="due_s", ints="owner place")
 
-# The link-sharing solver's scratch list of jobs on full links.
-EDGE = record(floats="bytes flows per_flow", ints="job link")
+# The link-sharing solver's three scratch lists, side by side.
+QUEUE = record(ints="job open_job final_job")
 
 # One model on one type of GPU.
 PROFILE = np.dtype(
     [("gradient_bytes", "f8"), ("compute_s", "f8"), ("demand_w", "f8"), ("curve", CURVE)],
     align=True,
 )
-
-QUEUE = np.dtype("i8")
 
 
 class World(Tables):
@@ -115,7 +116,6 @@ class World(Tables):
         "use": USE,
         "timer": TIMER,
         "profile": PROFILE,
-        "edge": EDGE,
         "queue": QUEUE,
     }
     head: Any
@@ -126,7 +126,6 @@ class World(Tables):
     use: Any
     timer: Any
     profile: Any
-    edge: Any
     queue: Any
 
 
@@ -141,8 +140,7 @@ def allocate(nodes: int, links: int, slots: int, profiles: int) -> np.ndarray:
         use=3 * slots,
         timer=links + 1 + slots,
         profile=profiles,
-        edge=3 * slots,
-        queue=slots,
+        queue=slots + 1,
     )
 
 

@@ -21,6 +21,13 @@ class _Unoptimised(JITCodeLibrary):
     Should Numba rename these two steps, compilation is slower but still right.
     """
 
+    def add_ir_module(self, ir_module: Any) -> None:
+        # Our loops are short and of changing length. Unrolled, they only mispredict more branches.
+        for function in ir_module.functions:
+            if not function.is_declaration:
+                function.attributes.add("optsize")
+        super().add_ir_module(ir_module)
+
     def _optimize_final_module(self) -> None:
         pass
 
