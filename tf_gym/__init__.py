@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tf_gym.evaluation.comparison import compare
     from tf_gym.scenario.loading import load_scenario
     from tf_gym.scenario.scenario import Scenario
+    from tf_gym.training.train import train
 
 __all__ = [
     "Scenario",
@@ -29,6 +30,7 @@ __all__ = [
     "load_scenario",
     "make_sb3_vec_env",
     "parallel_env",
+    "train",
 ]
 
 _HOMES = {
@@ -38,6 +40,7 @@ _HOMES = {
     "load_controller": "controllers.loading",
     "load_scenario": "scenario.loading",
     "make_sb3_vec_env": "envs.sb3",
+    "train": "training.train",
 }
 
 gymnasium.register(

@@ -12,6 +12,7 @@ from tf_gym.cli.compare import compare
 from tf_gym.cli.pareto import pareto
 from tf_gym.cli.plot import plot
 from tf_gym.cli.replay import replay
+from tf_gym.cli.train import train
 from tf_gym.cli.workload import workload
 from tf_gym.support.errors import InputError
 from tf_gym.support.version import __version__
@@ -23,6 +24,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(compare)
+app.command()(train)
 app.command()(plot)
 app.add_typer(import_commands.app, name="import")
 app.add_typer(calibrate.app, name="calibrate")

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from tf_gym.controllers.base import Controller
+from tf_gym.controllers.inputs import InputReader
 from tf_gym.controllers.weights import Weights, load_weights
-from tf_gym.envs.observation import F, X
 from tf_gym.sim.control import NODE_ACTIONS, POWER
 from tf_gym.support.errors import InputError
 
@@ -26,13 +26,8 @@ class Learned(Controller):
         super().__init__(env)
         card, layers = load_weights(weights) if isinstance(weights, Path) else weights
         self.trained_steps, self._kind = card.trained_steps, card.kind
-        stack = self.view.scenario.control.stack
-        # Spreading the first layer over the whole observation saves gathering its inputs each
-        # step, and the cluster's part is then multiplied once, not once a node.
-        (first, self._first_bias), *self._layers = layers
-        spread = np.zeros((stack * (X + F), first.shape[1]), np.float32)
-        np.add.at(spread, card.inputs.columns(stack), first)
-        self._from_cluster, self._from_node = spread[: stack * X], spread[stack * X :]
+        self._reader = InputReader(self.view, card.inputs)
+        *self._hidden, self._last = layers
 
     def burst_probability(self, observation: np.ndarray) -> np.ndarray:
         """DL-AMCC's chance that each node's lead job bursts in the next step, (..., nodes)."""
@@ -51,13 +46,12 @@ class Learned(Controller):
         return action.clip(-1, 1).reshape(len(obs), -1), state
 
     def _outputs(self, obs: np.ndarray) -> np.ndarray:
-        split = len(self._from_cluster)
-        values = obs[:, split:].reshape(len(obs), self.view.num_nodes, -1) @ self._from_node
-        values += (obs[:, :split] @ self._from_cluster + self._first_bias)[:, None]
-        for matrix, bias in self._layers:
-            values = np.maximum(values, 0, out=values) @ matrix
+        values = self._reader.rows(obs)
+        for matrix, bias in self._hidden:
+            values = values @ matrix
             values += bias
-        return values
+            np.maximum(values, 0, out=values)
+        return (values @ self._last[0] + self._last[1]).reshape(len(obs), self.view.num_nodes, -1)
 
 
 def shipped_dl_amcc(env: Any) -> Learned:

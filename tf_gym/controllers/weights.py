@@ -10,11 +10,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import safetensors.numpy
-from pydantic import Field, field_validator
+from pydantic import Field
 
-from tf_gym.envs.observation import CLUSTER_FEATURES, NODE_FEATURES, F, X
+from tf_gym.controllers.inputs import Inputs
 from tf_gym.scenario.base import Settings
-from tf_gym.support.errors import InputError, unknown
+from tf_gym.support.errors import InputError
 from tf_gym.support.files import read_bytes, read_text, write_bytes, write_text
 
 FORMAT_VERSION = 1
@@ -22,35 +22,6 @@ CARD_FILE, WEIGHTS_FILE = "controller.json", "weights.safetensors"
 MAX_WEIGHTS_BYTES = 256 * 2**20
 # Three logits and a power target; DL-AMCC adds its burst logit.
 OUTPUTS = {"ppo": 4, "dl-amcc": 5}
-
-
-class Inputs(Settings):
-    """What a node's network reads: the cluster's seven features, then its own, newest first."""
-
-    features: tuple[str, ...] = Field(default=NODE_FEATURES, min_length=1)
-    frames: int = Field(default=4, ge=1, le=64)
-
-    @field_validator("features")
-    @classmethod
-    def _known(cls, features: tuple[str, ...]) -> tuple[str, ...]:
-        for name in features:
-            if name not in NODE_FEATURES:
-                raise unknown("feature", name, NODE_FEATURES)
-        return features
-
-    @property
-    def size(self) -> int:
-        """How many values that is."""
-        return self.frames * (len(CLUSTER_FEATURES) + len(self.features))
-
-    def columns(self, stack: int) -> np.ndarray:
-        """Each input's place among the cluster's and then a node's values in an observation.
-
-        A shorter stack than `frames` has its oldest step repeated.
-        """
-        ages = np.minimum(np.arange(self.frames), stack - 1)[:, None]
-        own = [NODE_FEATURES.index(name) for name in self.features]
-        return np.concatenate([ages * X + np.arange(X), stack * X + ages * F + own], axis=None)
 
 
 class Card(Settings):

@@ -87,7 +87,7 @@ def improve_limits(w: World, p: Plan) -> None:
         for step in (-1, 1):
             while s >= 0 and 0 <= p.node[n].level + step <= TOP:
                 p.node[n].trial = p.node[n].level + step
-                if _judge(w, p, s, 1, True) >= 0:
+                if not _judge(w, p, s, 1, True) < 0:
                     break
 
 

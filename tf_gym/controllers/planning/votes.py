@@ -66,19 +66,23 @@ def improve_votes(w: World, p: Plan, action: np.ndarray) -> None:
 
 @inner
 def score_votes(w: World, p: Plan, action: np.ndarray, costs_w: np.ndarray) -> None:
-    """For each node, its part of the cost of each choice by its lead job's nodes in its rack."""
-    first = 0
-    while first < w.head.slots:
-        count = w.slot[first].rack_nodes
-        led = 0
-        for s in range(first, first + count):
-            led += w.node[w.slot[s].node].lead_slot == s
-        for vote in range(POD + 1 if led else 0):
-            change_w = _try_vote(w, p, action, first, count, vote, False, False)
+    """For each node, its part of the cost of each choice.
+
+    That is the mean of two moves: by its lead job's nodes in its rack, and by all of them.
+    """
+    for whole_job in range(2):
+        first = 0
+        while first < w.head.slots:
+            count = w.job[w.slot[first].job].nodes if whole_job else w.slot[first].rack_nodes
+            led = 0
             for s in range(first, first + count):
-                if w.node[w.slot[s].node].lead_slot == s:
-                    costs_w[w.slot[s].node, vote] = change_w / led
-        first += count
+                led += w.node[w.slot[s].node].lead_slot == s
+            for vote in range(POD + 1 if led else 0):
+                change_w = _try_vote(w, p, action, first, count, vote, False, False)
+                for s in range(first, first + count):
+                    if w.node[w.slot[s].node].lead_slot == s:
+                        costs_w[w.slot[s].node, vote] += 0.5 * change_w / led
+            first += count
 
 
 @inner

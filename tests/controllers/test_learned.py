@@ -1,0 +1,95 @@
+import json
+import shutil
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import tf_gym
+from tf_gym.controllers.inputs import InputReader, Inputs
+from tf_gym.controllers.learned import SHIPPED
+from tf_gym.evaluation.episodes import play_episodes
+from tf_gym.evaluation.statistics import paired_edp
+
+
+@pytest.fixture
+def env():
+    return gym.make("Thunderfield-v0", scenario="small")
+
+
+@pytest.mark.parametrize("placement", ["tiresias", "hived"])
+@pytest.mark.parametrize("name", ["dl-amcc", "ppo"])
+def test_shipped_weights_beat_static(name, placement):
+    env = gym.make("Thunderfield-v0", placement=placement, split="val")
+    static, ours = (
+        play_episodes(env, tf_gym.load_controller(n, env), range(12)) for n in ("static", name)
+    )
+    assert paired_edp(ours, static).high < 1
+
+
+@pytest.mark.parametrize("scenario", ["small", {"cluster": {"pods": 5}}, {"control": {"stack": 1}}])
+def test_one_set_of_weights_serves_any_size_and_stack_singly_or_batched(scenario):
+    envs = gym.make_vec("Thunderfield-v0", num_envs=3, scenario=scenario)
+    obs, _ = envs.reset(seed=0)
+    controller = tf_gym.load_controller("dl-amcc", envs)
+    actions, _ = controller.predict(obs)
+    assert envs.action_space.contains(actions)
+    np.testing.assert_allclose(controller.predict(obs[2])[0], actions[2], atol=1e-4)
+
+
+def test_chosen_inputs_are_the_observations_own_values(env):
+    obs, _ = env.reset(seed=0)
+    inputs = Inputs(features=("limit", "power"), frames=2, context=False)
+    rows = InputReader(env.unwrapped, inputs).rows(obs)
+    cluster, nodes = env.unwrapped.split_observation(obs)
+    own = [env.unwrapped.node_features.index(name) for name in inputs.features]
+    expected = np.concatenate([cluster[0], nodes[3, 0, own], cluster[1], nodes[3, 1, own]])
+    assert np.array_equal(rows[3], expected)
+
+
+def test_nodes_share_a_summary_exactly_when_they_share_a_lead_job():
+    env = gym.make("Thunderfield-v0", placement="hived").unwrapped
+    obs, _ = env.reset(seed=2)
+    summaries = InputReader(env, Inputs()).rows(obs)[:, -23:]
+    large = [job.nodes for job in env.jobs() if job.gpus >= 16]
+    assert len(large) > 1
+    for nodes in large:
+        assert (summaries[list(nodes)] == summaries[nodes[0]]).all()
+    assert len({summaries[nodes[0]].tobytes() for nodes in large}) == len(large)
+
+
+def cut_short(folder):
+    weights = folder / "weights.safetensors"
+    weights.write_bytes(weights.read_bytes()[:5000])
+
+
+def edit_card(**changes):
+    def edit(folder):
+        card = folder / "controller.json"
+        card.write_text(json.dumps(json.loads(card.read_text()) | changes))
+
+    return edit
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (cut_short, "cut short"),
+        (edit_card(format_version=2), "Upgrade tf_gym"),
+        (edit_card(inputs={"frames": 1}), "does not match"),
+        (lambda folder: (folder / "controller.json").write_text("{"), "damaged"),
+        (lambda folder: (folder / "controller.json").unlink(), "has no controller.json"),
+    ],
+)
+def test_a_damaged_run_folder_is_explained(env, tmp_path, damage, message):
+    folder = shutil.copytree(SHIPPED / "ppo", tmp_path / "run")
+    damage(folder)
+    with pytest.raises(ValueError, match=message):
+        tf_gym.load_controller(folder, env)
+
+
+def test_a_misspelt_name_and_a_foreign_observation_are_explained(env):
+    with pytest.raises(ValueError, match="Did you mean 'dl-amcc'"):
+        tf_gym.load_controller("dlamcc", env)
+    with pytest.raises(ValueError, match="has shape"):
+        tf_gym.load_controller("ppo", env).predict(np.zeros(7))

@@ -1,0 +1,110 @@
+import copy
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import tf_gym
+from tf_gym.controllers.oracle import Oracle
+from tf_gym.controllers.planning.rollout import Rollouts
+from tf_gym.envs.live import LiveCluster
+from tf_gym.evaluation.episodes import play_episodes
+from tf_gym.evaluation.statistics import paired_edp
+from tf_gym.sim.simulator import hand_placed
+from tf_gym.sim.state import World
+
+CALM = {"traffic": {"share": 0}, "stragglers": {"share": 0}, "gpu_spread": 0, "compute_jitter": 0}
+
+
+def running(*jobs, **control):
+    live = LiveCluster(tf_gym.load_scenario({"disturbances": CALM, "control": control}))
+    live.simulator.start(hand_placed(*jobs))
+    return live
+
+
+def decide(name, live):
+    return tf_gym.load_controller(name, live).predict(live.observe())[0].reshape(-1, 4)
+
+
+def played(name, episodes, **control):
+    env = gym.make("Thunderfield-v0", scenario={"control": control}, split="val")
+    return play_episodes(env, tf_gym.load_controller(name, env), range(episodes))
+
+
+def test_the_oracle_trims_the_nodes_that_wait_for_a_straggler_and_tuned_cannot_see_it():
+    live = running(("resnet152", dict.fromkeys(range(4), 8)))
+    before = decide("tuned", live)
+    live.simulator.world.link["strength"][2] = 0.3
+    power = decide("oracle", live)[:4, 3]
+    assert power[[0, 1, 3]].max() < power[2] - 0.4
+    assert np.array_equal(decide("tuned", live), before)
+
+
+def test_the_oracle_groups_by_pod_when_other_traffic_takes_a_pod_uplink():
+    nodes = [0, 1, 4, 5, 16, 17, 20, 21]
+    live = running(("gpt-2.7b", dict.fromkeys(nodes, 8)))
+    live.simulator.world.link["strength"][32 + 8] = 0.7
+    live.simulator.world.link["capacity"][32 + 8] *= 0.3
+    live.act(decide("oracle", live).ravel())
+    live.simulator.advance(30)
+    # Two groups put 2 (2 - 1) / 2 of the gradient on the uplink; the flat ring puts 1.75.
+    uses = live.simulator.world.use
+    assert uses["bytes"][uses["link"] == 32 + 8] == pytest.approx([10.8e9])
+
+
+def test_a_rollout_does_not_see_the_real_future():
+    env = gym.make("Thunderfield-v0").unwrapped
+    env.reset(seed=0)
+    other = copy.deepcopy(env)
+    w = World(other._world(0))
+    w.link["flip_s"] += 3
+    rollouts = Rollouts(env._world(0), 20.0, 1)
+    ours, theirs = (rollouts.try_action(e._world(0), env.noop_action()) for e in (env, other))
+    assert ours.log_edp == theirs.log_edp
+
+
+@pytest.mark.parametrize("name", ["tuned", "oracle"])
+def test_planning_leaves_the_cluster_untouched(name):
+    env = gym.make("Thunderfield-v0").unwrapped
+    obs, _ = env.reset(seed=1)
+    before = env._batch.rows.copy()
+    tf_gym.load_controller(name, env).predict(obs)
+    assert np.array_equal(env._batch.rows, before)
+
+
+@pytest.mark.parametrize("name", ["tuned", "oracle"])
+def test_an_empty_cluster_gets_a_valid_action(name):
+    live = running()
+    assert live.action_space.contains(decide(name, live).ravel())
+
+
+def test_tuned_holds_its_action_while_the_same_jobs_run():
+    env = gym.make("Thunderfield-v0").unwrapped
+    obs, _ = env.reset(seed=3)
+    tuned = tf_gym.load_controller("tuned", env)
+    actions = {}
+    for _ in range(100):
+        action = tuned.predict(obs)[0]
+        jobs = tuple(job.job_id for job in env.jobs())
+        assert np.array_equal(actions.setdefault(jobs, action), action)
+        obs = env.step(action)[0]
+    assert len(actions) < 10
+
+
+def test_the_oracle_beats_tuned_which_beats_static():
+    static, tuned, oracle = (played(name, 24) for name in ("static", "tuned", "oracle"))
+    assert paired_edp(tuned, static).high < 1
+    assert paired_edp(oracle, tuned).high < 1
+
+
+@pytest.mark.parametrize("name", ["tuned", "oracle"])
+def test_a_slowdown_budget_is_respected(name):
+    assert played(name, 6)["worst_job_slowdown"].max() > 1.15
+    assert played(name, 6, max_slowdown=1.15)["worst_job_slowdown"].max() <= 1.15
+
+
+def test_a_batch_gets_the_actions_of_its_single_environments():
+    envs = gym.make_vec("Thunderfield-v0", num_envs=2, scenario="small")
+    batch = Oracle(envs).predict(envs.reset(seed=5)[0])[0]
+    env = gym.make("Thunderfield-v0", scenario="small")
+    assert np.array_equal(Oracle(env).predict(env.reset(seed=6)[0])[0], batch[1])

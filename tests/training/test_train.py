@@ -1,0 +1,118 @@
+import runpy
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import tf_gym
+from tf_gym.scenario.loading import read_toml
+from tf_gym.training.node_env import NodeEnv
+from tf_gym.training.settings import DlAmccSettings, PpoSettings
+
+AGENTS = Path(__file__).parents[2] / "agents"
+COMMON = {"variations": [{}], "val_episodes": 1, "episode_steps": 12}
+TINY = {
+    "ppo": COMMON | {"steps": 144, "envs": 4},
+    "dl-amcc": COMMON | {"steps": 144, "rounds": 3},
+}
+KINDS = pytest.mark.parametrize("kind", TINY)
+
+
+def train(kind, out, **options):
+    return tf_gym.train(kind, out, **{"scenario": "small", "config": TINY[kind], **options})
+
+
+def interrupt(_share):
+    raise KeyboardInterrupt
+
+
+def weights(folder):
+    return (folder / "weights.safetensors").read_bytes()
+
+
+@KINDS
+def test_an_interrupted_run_resumes_to_the_weights_of_an_unbroken_one(kind, tmp_path, cli):
+    train(kind, tmp_path / "whole")
+    with pytest.raises(KeyboardInterrupt):
+        train(kind, tmp_path / "broken", on_progress=interrupt)
+    assert weights(tmp_path / "broken") != weights(tmp_path / "whole")
+    result = cli("train", kind, "--out", tmp_path / "broken", "--resume", "--json").json
+    assert (result["out"], result["trained_steps"]) == (str(tmp_path / "broken"), 144)
+    assert weights(tmp_path / "broken") == weights(tmp_path / "whole")
+    env = gym.make("Thunderfield-v0")
+    action, _ = tf_gym.load_controller(tmp_path / "broken", env).predict(env.reset(seed=0)[0])
+    assert env.action_space.contains(action)
+
+
+def test_labelling_in_workers_gives_the_same_weights(tmp_path):
+    config = TINY["dl-amcc"] | {"rounds": 1, "variations": [{}, {"placement": "hived"}]}
+    train("dl-amcc", tmp_path / "serial", config=config)
+    train("dl-amcc", tmp_path / "spread", config=config, workers=2)
+    assert weights(tmp_path / "serial") == weights(tmp_path / "spread")
+
+
+def test_a_run_is_never_overwritten_or_resumed_as_another(tmp_path):
+    train("ppo", tmp_path)
+    before = weights(tmp_path)
+    for options, message in [
+        ({}, "already exists"),
+        ({"resume": True, "seed": 1}, "differs in its seed"),
+        ({"resume": True, "scenario": "paper"}, "differs in its scenario"),
+        ({"resume": True, "config": TINY["ppo"] | {"gamma": 0.9}}, "differs in its settings"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            train("ppo", tmp_path, **options)
+    with pytest.raises(ValueError, match="trains ppo"):
+        train("dl-amcc", tmp_path, resume=True)
+    checkpoint = tmp_path / "checkpoint.pt"
+    checkpoint.write_bytes(checkpoint.read_bytes()[:4000])
+    with pytest.raises(ValueError, match="cut short"):
+        train("ppo", tmp_path, resume=True)
+    assert weights(tmp_path) == before
+
+
+def test_bad_settings_exit_2_and_leave_no_folder(tmp_path, cli):
+    config = tmp_path / "config.toml"
+    config.write_text("[loss]\nepd = 0\n")
+    result = cli("train", "dl-amcc", "--config", config, "--out", tmp_path / "run")
+    assert result.code == 2
+    assert "Unknown key 'epd'" in result.err
+    assert not (tmp_path / "run").exists()
+
+
+def test_mirror_images_are_paid_opposite_rewards_and_nothing_for_equal_actions():
+    env = NodeEnv(PpoSettings.parse(TINY["ppo"], "test"), tf_gym.load_scenario())
+    env.seed(0)
+    env.reset()
+    actions = np.tile(np.float32([0, 0, 0, 1]), (env.num_envs, 1))
+    assert not env.step(actions)[1].any()
+    actions[env.signs < 0, 3] = -1
+    full, halved = env.step(actions)[1].reshape(2, -1)
+    assert np.array_equal(full, -halved)
+    assert full.sum() > 0
+
+
+@pytest.mark.parametrize(("name", "kind"), [("ppo", PpoSettings), ("dl_amcc", DlAmccSettings)])
+def test_the_files_in_agents_hold_the_defaults(name, kind):
+    assert kind.parse(read_toml(AGENTS / f"{name}.toml"), name) == kind()
+
+
+@pytest.mark.parametrize("name", ["ppo", "dl_amcc"])
+def test_the_scripts_in_agents_run(name, tmp_path, monkeypatch, capsys):
+    config = tmp_path / "tiny.toml"
+    config.write_text("steps = 48\nval_episodes = 1\nepisode_steps = 4\n[[variations]]\n")
+    options = [
+        "--config",
+        config,
+        "--scenario",
+        "small",
+        "--out",
+        tmp_path / "run",
+        "--episodes",
+        10,
+    ]
+    monkeypatch.setattr(sys, "argv", ["train", *map(str, options)])
+    runpy.run_path(str(AGENTS / f"train_{name}.py"), run_name="__main__")
+    assert capsys.readouterr().out.count(" new ") == 2

@@ -1,0 +1,65 @@
+"""`tf-gym train`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tf_gym.cli import common
+
+
+def train(
+    controller: Annotated[str, typer.Argument(metavar="{ppo,dl-amcc}", help="What to train.")],
+    scenario: Annotated[
+        str | None, typer.Option(help="A preset's name or a TOML file. [default: default]")
+    ] = None,
+    trace: common.TraceOption = None,
+    assignments: common.SetOption = None,
+    config: Annotated[
+        Path | None, typer.Option(help="A TOML file of hyperparameters, like those in agents/.")
+    ] = None,
+    steps: Annotated[int | None, typer.Option(help="Environment steps.")] = None,
+    seed: Annotated[int | None, typer.Option(help="The random seed. [default: 0]")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The run folder. [default: runs/CONTROLLER-SEED]")
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Continue the run in the folder, with its settings.")
+    ] = False,
+    workers: common.WorkersOption = 1,
+    ray: common.RayOption = None,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Train a controller, with checkpoints and a TensorBoard log."""
+    from tf_gym.training import train as training
+
+    given = scenario or trace or assignments
+    settings = common.scenario_from(scenario or "default", trace, assignments) if given else None
+    folder = out or Path("runs") / f"{controller}-{seed or 0}"
+    try:
+        with common.progress("Training") as report:
+            result = training.train(
+                controller,
+                folder,
+                scenario=settings,
+                config=config,
+                steps=steps,
+                seed=seed,
+                resume=resume,
+                workers=workers,
+                ray=ray,
+                on_progress=report,
+            )
+    except KeyboardInterrupt:
+        again = f"tf-gym train {controller} --out {shlex.quote(str(folder))} --resume"
+        common.say(f"Continue with: {again}", err=True)
+        raise
+    if as_json:
+        common.print_json(result)
+    else:
+        common.say(
+            f"Trained for {result['trained_steps']:,} steps. EDP against static on a few val "
+            f"episodes: {result['val_edp_ratio']:.3f}.\n"
+            f"Compare it with: tf-gym compare --controllers {shlex.quote(f'tuned,{folder}')}"
+        )

@@ -1,0 +1,134 @@
+"""Training DL-AMCC: rounds of labelling the learner's own states and fitting all labels so far."""
+
+import functools
+import math
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+import torch
+
+from tf_gym.controllers.weights import Weights
+from tf_gym.evaluation.parallel import run_tasks
+from tf_gym.scenario.scenario import Scenario
+from tf_gym.support.errors import InputError
+from tf_gym.support.files import write_bytes
+from tf_gym.training.dl_amcc_model import build_network, loss_terms
+from tf_gym.training.labels import Labels, Task, label
+from tf_gym.training.networks import Standardise, fold
+from tf_gym.training.run import Run
+from tf_gym.training.settings import DlAmccSettings
+
+_EPISODES_A_TASK = 64
+# Earlier learners' states matter less and less, and every kept round is held in memory.
+_ROUNDS_KEPT = 4
+
+
+def train_dl_amcc(
+    run: Run,
+    settings: DlAmccSettings,
+    on_progress: Callable[[float], None] | None,
+    workers: int,
+    ray_address: str | None,
+) -> Weights:
+    """Trains from the run's checkpoint or from scratch, with a checkpoint each round."""
+    torch.manual_seed(run.seed)
+    network = build_network(settings)
+    optimiser = torch.optim.Adam(network.parameters(), fused=True)
+    done = steps = 0
+    if checkpoint := run.load_checkpoint():
+        network.load_state_dict(checkpoint["network"])
+        optimiser.load_state_dict(checkpoint["optimiser"])
+        done, steps = checkpoint["rounds"], checkpoint["steps"]
+    shelf = run.folder / "labels"
+    while steps < settings.steps:
+        random = np.random.default_rng([run.seed, done])
+        torch.manual_seed(int(random.integers(2**62)))
+        learner = run.weights(fold(network), steps) if done else None
+        tasks = _tasks(settings, run.scenario, learner, random)
+        warm_up = functools.partial(label, tasks[0]._replace(episodes=tasks[0].episodes[:1]))
+        parts = run_tasks(label, tasks, workers, ray_address, warm_up=warm_up)
+        labels = _with_earlier_rounds(shelf, done, Labels.joined(parts))
+        if not done:
+            assert isinstance(network[0], Standardise)
+            network[0].measure(labels.inputs[:: 1 + len(labels.inputs) // 50_000])
+        before = steps
+        steps += settings.episode_steps * sum(len(task.episodes) for task in tasks)
+        span = (before / settings.steps, min(1.0, steps / settings.steps))
+        run.log.scalars(_fit(network, optimiser, labels, settings, span), steps)
+        done += 1
+        states = {"network": network.state_dict(), "optimiser": optimiser.state_dict()}
+        run.save_checkpoint(states | {"rounds": done, "steps": steps})
+        if steps < settings.steps:
+            run.publish(run.weights(fold(network), steps))
+        if on_progress:
+            on_progress(span[1])
+    shutil.rmtree(shelf, ignore_errors=True)
+    return run.weights(fold(network), steps)
+
+
+def _tasks(
+    settings: DlAmccSettings,
+    scenario: Scenario,
+    learner: Weights | None,
+    random: np.random.Generator,
+) -> list[Task]:
+    """One round's episodes, drawn from the variations."""
+    count = math.ceil(settings.steps / settings.rounds / settings.episode_steps)
+    mix = settings.mix(scenario)
+    counts = random.multinomial(count, [share for _, _, share in mix])
+    tasks = []
+    for (varied, placement, _), here in zip(mix, counts, strict=True):
+        episodes = random.integers(2**61, size=here).tolist()
+        for start in range(0, here, _EPISODES_A_TASK):
+            chosen = episodes[start : start + _EPISODES_A_TASK]
+            tasks.append(Task(varied, placement, chosen, settings, learner))
+    return tasks
+
+
+def _with_earlier_rounds(shelf: Path, number: int, labels: Labels) -> Labels:
+    """Stores a round's labels, so that a resumed run has them, and joins the kept rounds'."""
+    write_bytes(shelf / f"{number}.safetensors", safetensors.numpy.save(labels._asdict()))
+    (shelf / f"{number - _ROUNDS_KEPT}.safetensors").unlink(missing_ok=True)
+    parts = []
+    for earlier in range(max(0, number + 1 - _ROUNDS_KEPT), number):
+        if (path := shelf / f"{earlier}.safetensors").exists():
+            try:
+                parts.append(Labels(**safetensors.numpy.load_file(path)))
+            except safetensors.SafetensorError as error:
+                raise InputError(f"{path} is cut short or damaged. Remove it.") from error
+    return Labels.joined([*parts, labels])
+
+
+def _fit(
+    network: torch.nn.Module,
+    optimiser: torch.optim.Optimizer,
+    labels: Labels,
+    settings: DlAmccSettings,
+    span: tuple[float, float],
+) -> dict[str, float]:
+    """Runs the epochs of the round that covers `span` of the run. Returns the mean loss terms."""
+    columns = {name: torch.from_numpy(column) for name, column in labels._asdict().items()}
+    rows = len(labels.inputs)
+    batches = [
+        batch
+        for _ in range(settings.epochs)
+        for batch in torch.randperm(rows).split(settings.batch_size)
+        if len(batch) > 1
+    ]
+    weights = settings.loss.model_dump()
+    means = dict.fromkeys(weights, 0.0)
+    network.train()
+    for index, batch in enumerate(batches):
+        progress = span[0] + (span[1] - span[0]) * index / len(batches)
+        optimiser.param_groups[0]["lr"] = settings.learning_rate * (1 - progress)
+        chosen = {name: column.index_select(0, batch).float() for name, column in columns.items()}
+        terms = loss_terms(network(chosen["inputs"]), chosen)
+        optimiser.zero_grad()
+        torch.stack([weights[name] * term for name, term in terms.items()]).sum().backward()
+        optimiser.step()
+        for name, term in terms.items():
+            means[name] += term.item() / len(batches)
+    return {f"train/{name}_loss": mean for name, mean in means.items()}

@@ -1,0 +1,62 @@
+"""The paper's network and its four-term loss."""
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+from tf_gym.controllers.learned import BURST
+from tf_gym.controllers.weights import OUTPUTS
+from tf_gym.sim.control import POWER
+from tf_gym.training.labels import POWER_SHIFTS
+from tf_gym.training.networks import Standardise
+from tf_gym.training.settings import DlAmccSettings
+
+
+def build_network(settings: DlAmccSettings) -> nn.Sequential:
+    """The paper's layers. The outputs are three logits, a power target and a burst logit."""
+    first, second, third = settings.hidden
+    return nn.Sequential(
+        Standardise(settings.inputs.size),
+        nn.Linear(settings.inputs.size, first),
+        nn.ReLU(),
+        nn.BatchNorm1d(first),
+        nn.Linear(first, second),
+        nn.ReLU(),
+        nn.Dropout(settings.dropout),
+        nn.Linear(second, third),
+        nn.ReLU(),
+        nn.Linear(third, OUTPUTS["dl-amcc"]),
+    )
+
+
+def loss_terms(outputs: torch.Tensor, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """The four terms, unweighted, for a batch of `Labels` by field name."""
+    logits, power = outputs[:, :POWER], outputs[:, POWER]
+    # The environment clips, so passing a bound that the oracle is at is no error.
+    at_bound = (batch["power"].abs() == 1) & (power * batch["power"] > 1)
+    return {
+        "burst": functional.binary_cross_entropy_with_logits(outputs[:, BURST], batch["burst"]),
+        "cluster": functional.cross_entropy(logits, batch["choice"].long()),
+        "power": functional.smooth_l1_loss(
+            torch.where(at_bound, batch["power"], power), batch["power"], beta=0.25
+        ),
+        "edp": 1 + expected_edp_change(logits, power, batch).mean(),
+    }
+
+
+def expected_edp_change(
+    logits: torch.Tensor, power: torch.Tensor, batch: dict[str, torch.Tensor]
+) -> torch.Tensor:
+    """The change in the EDP ratio to expect from the outputs, over the scored candidates.
+
+    The simulator has no gradient, but this has: choices are weighted by their softmax, and a power
+    target by its nearness to the two scored targets on either side of it.
+    """
+    grouping = (logits.softmax(1) * batch["choice_costs"]).sum(1)
+    grid = torch.tensor(POWER_SHIFTS)
+    shift = (power - batch["acted_power"]).clamp(POWER_SHIFTS[0], POWER_SHIFTS[-1])
+    above = torch.bucketize(shift.detach(), grid).clamp(min=1)
+    low, high = (batch["power_costs"].gather(1, i[:, None])[:, 0] for i in (above - 1, above))
+    return grouping + torch.lerp(
+        low, high, (shift - grid[above - 1]) / (grid[above] - grid[above - 1])
+    )

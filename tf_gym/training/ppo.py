@@ -1,0 +1,144 @@
+"""Training PPO: Stable-Baselines3's, with one set of weights for every node."""
+
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3 import PPO
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.utils import ConstantSchedule
+
+from tf_gym.controllers.weights import Weights
+from tf_gym.scenario.scenario import Scenario
+from tf_gym.sim.control import NODE_ACTIONS, POWER
+from tf_gym.training.networks import Standardise, fold
+from tf_gym.training.node_env import NodeEnv
+from tf_gym.training.run import Run
+from tf_gym.training.settings import PpoSettings
+
+_EVALUATIONS = 10
+# The shares of the exploration's variance that a job, its rack's part and a node each draw.
+_NOISE_SHARES = torch.tensor(
+    [[0.5, 0.5, 0.5, 0.6], [0.45, 0.45, 0.45, 0.0], [0.05, 0.05, 0.05, 0.4]]
+)
+_FIRST_POWER = 0.6
+
+
+class _Standardised(BaseFeaturesExtractor):
+    def __init__(self, observation_space: spaces.Box) -> None:
+        super().__init__(observation_space, observation_space.shape[0])
+        self.standardise = Standardise(self.features_dim)
+
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        return self.standardise(rows)
+
+
+class TeamPolicy(ActorCriticPolicy):
+    """SB3's MLP policy, with the nodes of a job exploring together.
+
+    The slowest node sets a job's pace and a rack's nodes vote, so a node that explores alone
+    learns only that it should not. Each node's action keeps its own Gaussian distribution.
+
+    Attributes:
+        teams: `NodeEnv.teams`, which the environment keeps up to date.
+        signs: `NodeEnv.signs`.
+    """
+
+    teams: np.ndarray
+    signs: np.ndarray
+
+    def forward(self, obs: torch.Tensor, deterministic: bool = False) -> Any:
+        actor, critic = self.mlp_extractor(self.extract_features(obs))
+        distribution = self._get_action_dist_from_latent(actor)
+        actions = distribution.mode()
+        if not deterministic:
+            draws = torch.randn(3, len(obs), NODE_ACTIONS) * _NOISE_SHARES.sqrt()[:, None]
+            noise = sum(draw[team] for draw, team in zip(draws, self.teams, strict=True))
+            actions = actions + noise * torch.from_numpy(self.signs)[:, None] * self.log_std.exp()
+        return actions, self.value_net(critic), distribution.log_prob(actions)
+
+
+def build_ppo(settings: PpoSettings, scenario: Scenario, seed: int = 0) -> PPO:
+    """An untrained model. Train it with `learn_rollout`."""
+    env = NodeEnv(settings, scenario)
+    rows = env.decisions * env.num_envs
+    model = PPO(
+        TeamPolicy,
+        env,
+        learning_rate=settings.learning_rate,
+        n_steps=env.decisions,
+        # Equal batches: the largest divisor of a rollout that is not over the size asked for.
+        batch_size=next(n for n in range(settings.batch_size, 0, -1) if rows % n == 0),
+        n_epochs=settings.epochs,
+        gamma=settings.gamma,
+        gae_lambda=settings.gae_lambda,
+        clip_range=settings.clip_range,
+        policy_kwargs={
+            # The mirror image is the baseline, which leaves the critic little to do.
+            "net_arch": {"pi": list(settings.hidden), "vf": []},
+            "activation_fn": torch.nn.ReLU,
+            "features_extractor_class": _Standardised,
+            "optimizer_kwargs": {"eps": 1e-5, "fused": True},
+        },
+        seed=seed,
+        device="cpu",
+    )
+    model.set_logger(Logger(None, []))
+    policy: Any = model.policy
+    policy.teams, policy.signs = env.teams, env.signs
+    with torch.no_grad():
+        policy.log_std[:POWER] = math.log(settings.logit_noise)
+        policy.log_std[POWER] = math.log(settings.power_noise)
+        policy.action_net.bias[POWER] = _FIRST_POWER
+    env.reset()
+    actions = np.random.default_rng(seed).uniform(-1, 1, (env.num_envs, NODE_ACTIONS))
+    actions[:, POWER] = 1 - actions[:, POWER] ** 2
+    policy.features_extractor.standardise.measure(env.step(actions)[0])
+    return model
+
+
+def learn_rollout(model: PPO, learning_rate: float) -> None:
+    """Plays one episode in every cluster and updates the policy."""
+    assert model.env is not None
+    model.lr_schedule = ConstantSchedule(learning_rate)
+    model.set_env(model.env, force_reset=True)
+    model.learn(1, log_interval=sys.maxsize, reset_num_timesteps=False)
+
+
+def train_ppo(
+    run: Run, settings: PpoSettings, on_progress: Callable[[float], None] | None
+) -> Weights:
+    """Trains from the run's checkpoint or from scratch, with a checkpoint each rollout."""
+    model = build_ppo(settings, run.scenario, run.seed)
+    policy: Any = model.policy
+    env: Any = model.env
+    actor = [
+        policy.features_extractor.standardise,
+        *policy.mlp_extractor.policy_net,
+        policy.action_net,
+    ]
+    steps = 0
+    if checkpoint := run.load_checkpoint():
+        policy.load_state_dict(checkpoint["network"])
+        policy.optimizer.load_state_dict(checkpoint["optimiser"])
+        steps = checkpoint["steps"]
+    while steps < settings.steps:
+        # Seeded by the position in the run, so that a resumed run equals an unbroken one.
+        model.set_random_seed(int(np.random.default_rng([run.seed, steps]).integers(2**31)))
+        learn_rollout(model, settings.learning_rate * (1 - steps / settings.steps))
+        before, steps = steps, steps + env.env_steps
+        states = {"network": policy.state_dict(), "optimiser": policy.optimizer.state_dict()}
+        run.save_checkpoint(states | {"steps": steps})
+        run.log.scalars({k: float(v) for k, v in model.logger.name_to_value.items()}, steps)
+        tenth = steps * _EVALUATIONS // settings.steps > before * _EVALUATIONS // settings.steps
+        if (tenth or not before) and steps < settings.steps:
+            run.publish(run.weights(fold(actor), steps))
+        if on_progress:
+            on_progress(min(1.0, steps / settings.steps))
+    return run.weights(fold(actor), steps)

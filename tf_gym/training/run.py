@@ -1,0 +1,134 @@
+"""A run folder: its settings, checkpoint, weights and TensorBoard log."""
+
+import io
+import json
+import pickle
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from tf_gym.controllers.base import Static
+from tf_gym.controllers.learned import Learned
+from tf_gym.controllers.weights import Card, Weights, read_versioned_json, save_weights
+from tf_gym.envs.single import ThunderfieldEnv
+from tf_gym.evaluation.episodes import episode_numbers, play_episodes
+from tf_gym.evaluation.statistics import summarize
+from tf_gym.evaluation.tensorboard import RunLabels, RunWriter
+from tf_gym.scenario.loading import load_scenario
+from tf_gym.scenario.scenario import Scenario
+from tf_gym.support.errors import InputError
+from tf_gym.support.files import read_bytes, refuse_overwrite, write_bytes, write_text
+from tf_gym.support.version import __version__
+from tf_gym.training.settings import TrainingSettings
+
+FORMAT_VERSION = 1
+RUN_FILE, CHECKPOINT_FILE = "run.json", "checkpoint.pt"
+Kind = Literal["ppo", "dl-amcc"]
+
+
+class Run:
+    """Starts a run in an empty folder, or continues the same run in its own.
+
+    Attributes:
+        folder: Where it is.
+        scenario: What it trains on, before any variation.
+        seed: Its seed.
+        log: Its TensorBoard run.
+    """
+
+    def __init__(
+        self,
+        folder: str | Path,
+        kind: Kind,
+        settings: TrainingSettings,
+        scenario: Scenario,
+        seed: int,
+        resume: bool,
+    ) -> None:
+        self.folder = Path(folder)
+        self.scenario, self.seed = scenario, seed
+        self._kind, self._settings = kind, settings
+        wanted = {
+            "kind": kind,
+            "seed": seed,
+            "settings": settings.model_dump(mode="json"),
+            "scenario": scenario.model_dump(mode="json"),
+        }
+        if resume:
+            self._check_same_run(settings, scenario)
+        else:
+            refuse_overwrite(folder, "Continue it with --resume, or choose another folder.")
+        # Made before anything is written, so that a scenario that cannot run leaves no folder.
+        placement = settings.variations[0].placement
+        for varied, where, _ in settings.mix(scenario):
+            ThunderfieldEnv(varied, where)
+        self._val = ThunderfieldEnv(scenario, placement, split="val")
+        self._episodes = episode_numbers(settings.val_episodes)
+        self._static = play_episodes(self._val, Static(self._val), self._episodes)
+        stamp = {"format_version": FORMAT_VERSION, "tf_gym_version": __version__}
+        write_text(self.folder / RUN_FILE, json.dumps(stamp | wanted, indent=2) + "\n")
+        self.log = RunWriter(
+            self.folder, RunLabels(kind, placement, scenario.fingerprint(), "val", seed)
+        )
+
+    def load_checkpoint(self) -> dict[str, Any] | None:
+        """The last checkpoint, if there is one. Only tensors and plain values are read."""
+        path = self.folder / CHECKPOINT_FILE
+        if not path.exists():
+            return None
+        try:
+            return torch.load(io.BytesIO(read_bytes(path, 2**31)), weights_only=True)
+        except (RuntimeError, EOFError, ValueError, pickle.UnpicklingError) as error:
+            raise InputError(
+                f"{path} is cut short or damaged. Copy it again, or remove it to start over."
+            ) from error
+
+    def save_checkpoint(self, state: dict[str, Any]) -> None:
+        """Replaces the checkpoint atomically."""
+        data = io.BytesIO()
+        torch.save(state, data)
+        write_bytes(self.folder / CHECKPOINT_FILE, data.getvalue())
+
+    def weights(self, layers: list[tuple[np.ndarray, np.ndarray]], steps: int) -> Weights:
+        """A network's layers with this run's card."""
+        card = Card(
+            kind=self._kind, inputs=self._settings.inputs, trained_steps=steps, seed=self.seed
+        )
+        return Weights(card, layers)
+
+    def publish(self, weights: Weights) -> float:
+        """Saves the controller and logs it on the `val` split. Returns its EDP ratio there."""
+        save_weights(self.folder, weights)
+        table = play_episodes(self._val, Learned(self._val, weights), self._episodes)
+        row: dict[str, Any] = summarize(table, self._static, self._static)
+        self.log.evaluation(row, weights.card.trained_steps)
+        return row["edp_ratio"]
+
+    def _check_same_run(self, settings: TrainingSettings, scenario: Scenario) -> None:
+        stored = read_run(self.folder, self._kind)
+        before = settings.parse(stored["settings"] | {"steps": settings.steps}, RUN_FILE)
+        same = {
+            "settings": before == settings,
+            "seed": stored["seed"] == self.seed,
+            "scenario": load_scenario(stored["scenario"]).fingerprint() == scenario.fingerprint(),
+        }
+        if not all(same.values()):
+            changed = " and ".join(name for name, equal in same.items() if not equal)
+            raise InputError(
+                f"The run in {self.folder} differs in its {changed}. Only the steps may "
+                "change on resuming; otherwise choose another folder."
+            )
+
+
+def read_run(folder: Path, kind: str) -> dict[str, Any]:
+    """What a run was started with: its `kind`, `seed`, `settings` and `scenario`."""
+    if not (folder / RUN_FILE).is_file():
+        raise InputError(f"There is no run in {folder} to resume. Check --out, or drop --resume.")
+    stored = read_versioned_json(folder / RUN_FILE, FORMAT_VERSION)
+    if not {"kind", "seed", "settings", "scenario"} <= stored.keys():
+        raise InputError(f"{folder / RUN_FILE} is incomplete. Copy it again.")
+    if stored["kind"] != kind:
+        raise InputError(f"The run in {folder} trains {stored['kind']}, not {kind}. Check --out.")
+    return stored

@@ -1,0 +1,104 @@
+"""Hyperparameters. The defaults are those of the shipped weights."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from tf_gym.controllers.inputs import Inputs
+from tf_gym.scenario.base import Settings, Share
+from tf_gym.scenario.loading import load_scenario, merge
+from tf_gym.scenario.scenario import Scenario
+
+Width = Annotated[int, Field(ge=1, le=4096)]
+Weight = Annotated[float, Field(ge=0)]
+
+
+class Variation(Settings):
+    """A share of the training data: the scenario with some settings changed."""
+
+    weight: float = Field(default=1.0, gt=0)
+    placement: str = "tiresias"
+    overrides: dict[str, Any] = Field(default_factory=dict)
+
+
+_FAST_FABRIC = {"nic_gbps": 800, "rack_uplink_gbps": 3200, "pod_uplink_gbps": 12800}
+_SMALL = {"racks_per_pod": 2, "nodes_per_rack": 2, "rack_uplink_gbps": 100, "pod_uplink_gbps": 100}
+_SMALL_JOBS = {"gpu_time_by_size": {"1": 60, "2": 10, "4": 40, "8": 100}}
+_VARIATIONS = (
+    Variation(weight=16),
+    Variation(weight=8, placement="hived"),
+    Variation(overrides={"workload": {"communication_scale": 0.3}}),
+    Variation(placement="hived", overrides={"workload": {"communication_scale": 2.0}}),
+    Variation(overrides={"workload": _SMALL_JOBS}),
+    Variation(overrides={"cluster": _FAST_FABRIC}),
+    Variation(weight=2, overrides={"cluster": _SMALL}),
+    Variation(overrides={"cluster": {"pods": 8}}),
+)
+
+
+class TrainingSettings(Settings):
+    """What both learners have. docs/controllers.md explains each key."""
+
+    steps: int = Field(ge=1, le=10**10)
+    inputs: Inputs = Inputs()
+    variations: tuple[Variation, ...] = Field(default=_VARIATIONS, min_length=1)
+    # Short episodes show more mixes of jobs for the same number of steps.
+    episode_steps: int = Field(default=64, ge=4, le=4096)
+    max_slowdown: float | None = Field(default=None, ge=1)
+    learning_rate: float = Field(default=1e-3, gt=0, le=1)
+    batch_size: int = Field(default=1024, ge=2, le=2**20)
+    epochs: int = Field(default=2, ge=1, le=1000)
+    val_episodes: int = Field(default=16, ge=1, le=10_000)
+
+    def mix(self, scenario: Scenario) -> Sequence[tuple[Scenario, str, float]]:
+        """Each variation's scenario, placement and share."""
+        length = {"control": {"episode_steps": self.episode_steps}}
+        total = sum(variation.weight for variation in self.variations)
+        return [
+            (load_scenario(scenario, merge(v.overrides, length)), v.placement, v.weight / total)
+            for v in self.variations
+        ]
+
+
+class LossWeights(Settings):
+    """The paper's α, β, γ and δ."""
+
+    burst: Weight = 0.3
+    cluster: Weight = 0.3
+    power: Weight = 1.0
+    edp: Weight = 200.0
+
+
+class DlAmccSettings(TrainingSettings):
+    """DL-AMCC's."""
+
+    steps: int = Field(default=240_000, ge=1, le=10**10)
+    episode_steps: int = Field(default=24, ge=4, le=4096)
+    max_slowdown: float | None = Field(default=None, ge=1)
+    learning_rate: float = Field(default=2e-3, gt=0, le=1)
+    rounds: int = Field(default=6, ge=1, le=1000)
+    # Neighbouring steps are much alike, so only one in this many is labelled.
+    label_every: int = Field(default=3, ge=1, le=4)
+    hidden: tuple[Width, Width, Width] = (128, 128, 64)
+    dropout: float = Field(default=0.02, ge=0, lt=1)
+    loss: LossWeights = LossWeights()
+
+
+class PpoSettings(TrainingSettings):
+    """PPO's."""
+
+    steps: int = Field(default=3_000_000, ge=1, le=10**10)
+    envs: int = Field(default=64, ge=1, le=4096)
+    batch_size: int = Field(default=4096, ge=2, le=2**20)
+    epochs: int = Field(default=1, ge=1, le=1000)
+    hidden: tuple[Width, ...] = Field(default=(96, 64), min_length=1, max_length=8)
+    # An action shows its effect only after an iteration or two, so each is held this long.
+    hold_steps: int = Field(default=4, ge=1, le=4)
+    gamma: Share = 0.6
+    gae_lambda: Share = 1.0
+    clip_range: float = Field(default=0.2, gt=0)
+    logit_noise: float = Field(default=1.0, gt=0)
+    power_noise: float = Field(default=0.25, gt=0)
+    # The weight in a node's reward of the jobs that share only links with its lead job.
+    neighbour_weight: Share = 0.6
