@@ -7,7 +7,7 @@ carries the same traffic and perhaps more. Uplinks never are, because their capa
 import math
 from typing import Any
 
-from tf_gym.sim.sharing import is_tight
+from tf_gym.sim.sharing import touch_link
 from tf_gym.sim.state import World
 from tf_gym.support.jit import inline, inner
 
@@ -30,14 +30,14 @@ def review(w: World, job: Any) -> None:
         link = w.link[w.use[ours].link]
         if link.slack == _is_slack(w, w.use[ours].link):
             continue
-        link.slack, link.demand = not link.slack, 0.0
+        link.slack, link.load, link.level = not link.slack, 0.0, math.inf
         u = link.first_use
         while u >= 0:
             user = w.job[w.use[u].job]
-            link.demand += user.want * w.use[u].bytes
+            link.load += user.offer * w.use[u].bytes
             _list_contested(w, user)
             u = w.use[u].next_on_link
-        link.tight, link.level = is_tight(link), math.inf
+        touch_link(w, link)
 
 
 @inner

@@ -24,6 +24,8 @@ def restart(w: World, seed: int) -> None:
     for node in w.node:
         node.limit_w = node.next_limit_w = node.default_w
         node.last_lead_id = -1
+    for link in w.link:
+        link.level = math.inf
     start_spells(w)
 
 
@@ -36,13 +38,13 @@ def reindex(w: World) -> None:
         node.first_slot = node.lead_slot = -1
         node.idle_gpus, node.held_gpus = node.gpus, 0.0
     for link in w.link:
-        link.first_use, link.demand, link.tight, link.level = -1, 0.0, False, math.inf
+        link.first_use, link.load = -1, 0.0
     head.next_stop_s = math.inf
     for j in range(head.jobs):
         job = w.job[j]
         _link_job(w, j)
         head.next_stop_s = min(head.next_stop_s, job.stop_s)
-        job.want = 0.0
+        job.offer = 0.0
         if job.phase == LOCAL:
             job.due_s = local_due_s(job, head.now_s)
         elif job.phase == BURST:

@@ -48,19 +48,19 @@ NODE = record(
 
 # The cable above each node, then each rack, then each pod. Every node receives as much as it
 # sends, so a cable's two directions always carry the same load and one record serves both.
-# `level` is what a tight link offers each open job's largest flow, and infinite on other links.
+# `level` is what a full link gives each job's largest flow, and infinite on other links.
 # A spell on a node's cable is that node straggling; on an uplink it is other traffic.
 LINK = record(
-    floats="""bytes_per_s capacity demand spare flows level
+    floats="""bytes_per_s capacity load level
         spell_share spell_mean_s spell_low spell_high strength flip_s metered_s other_bytes
         job_bytes job_load other_load per_byte""",
     keys="visit flips",
-    ints="first_use open bound slack tight in_spell",
+    ints="first_use turns listed slack in_spell",
 )
 
 # Progress through a burst is a share of the gradient: `unsent` falls from 1 at `rate` a second.
 JOB = record(
-    floats="""rate want offer unsent sent flowed_s compute_end_s compute_s pace_s due_s
+    floats="""rate offer unsent sent flowed_s compute_end_s compute_s pace_s due_s
         burst_s fill_s overlap tail_s stall_s computed_s counted_s settled_s
         ideal_s ideal_compute_s ideal_burst_s ideal_fill_s credited
         began_s last_iteration_s last_wait_s best_iteration_s
@@ -94,8 +94,8 @@ USE = record(
 # A binary heap of (due_s, owner); `place` at index i is where owner i stands in it.
 TIMER = record(floats="due_s", ints="owner place")
 
-# The link-sharing solver's three scratch lists, side by side.
-QUEUE = record(ints="job open_job final_job")
+# The link-sharing solver's scratch: the queued jobs, and beside them the claims on one link.
+QUEUE = record(floats="most", ints="use job")
 
 # One model on one type of GPU.
 PROFILE = np.dtype(
@@ -117,6 +117,7 @@ class World(Tables):
         "timer": TIMER,
         "profile": PROFILE,
         "queue": QUEUE,
+        "unsettled": np.dtype("i4"),
     }
     head: Any
     node: Any
@@ -127,6 +128,7 @@ class World(Tables):
     timer: Any
     profile: Any
     queue: Any
+    unsettled: Any
 
 
 def allocate(nodes: int, links: int, slots: int, profiles: int) -> np.ndarray:
@@ -141,6 +143,7 @@ def allocate(nodes: int, links: int, slots: int, profiles: int) -> np.ndarray:
         timer=links + 1 + slots,
         profile=profiles,
         queue=slots + 1,
+        unsettled=2 ** links.bit_length(),
     )
 
 
