@@ -63,6 +63,10 @@ class Batch:
         row[:EPISODE_BYTES] = self._blank.view(np.uint8)
         row[self._runs_at : end] = np.frombuffer(runs + pieces, np.uint8)
 
+    def hold(self) -> None:
+        """Makes the next `play` begin the fresh episodes without stepping the others."""
+        self.rows[:, :EPISODE_BYTES].view(EPISODE)["held"] = True
+
     def history_of(self, episode: int) -> int:
         """The history that an episode comes from."""
         return self._pool.history_of(episode)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tf_gym.envs.observation import observe
+from tf_gym.envs.observation import observe, stack_frames
 from tf_gym.envs.reward import score, worst_slowdown
 from tf_gym.sim.accounts import clear_totals, settle_all
 from tf_gym.sim.control import act
@@ -22,7 +22,7 @@ from tf_gym.workload.runs import PIECE, RUN
 
 EPISODE = record(
     floats=f"{TOTALS} baseline_energy_j baseline_work_gpu_s worst_ended max_slowdown",
-    keys="""seed step stack next_run
+    keys="""seed step stack next_run held
         own_at twin_at frames_at runs_at pieces_at end_at""",
 )
 EPISODE_BYTES = EPISODE.itemsize
@@ -34,7 +34,7 @@ SETTLING_S = 7.0
 
 @kernel
 def play(rows: np.ndarray, actions: np.ndarray, obs: np.ndarray, infos: np.ndarray) -> bool:
-    """Begins each fresh episode and steps each other one.
+    """Begins each fresh episode, shows each `held` one as it stands, and steps the others.
 
     Args:
         rows: The episodes, uint8 (envs, bytes).
@@ -59,9 +59,13 @@ def play(rows: np.ndarray, actions: np.ndarray, obs: np.ndarray, infos: np.ndarr
         frames = row[episode.frames_at : episode.runs_at].view(np.float32)
         runs = row[episode.runs_at : episode.pieces_at].view(RUN)
         pieces = row[episode.pieces_at : episode.end_at].view(PIECE)
+        held, episode.held = episode.held, False
         if episode.step == FRESH:
             _begin(episode, own, runs, pieces, frames, obs[i])
             copy_world(own, twin)
+        elif held:
+            stack_frames(len(own.node), frames, episode.stack + 1 + episode.step, obs[i])
+            continue
         else:
             episode.step += 1
             reading = episode.stack + 1 + episode.step

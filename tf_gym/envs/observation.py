@@ -12,6 +12,7 @@ from tf_gym.sim import draws
 from tf_gym.sim.spells import meter
 from tf_gym.sim.state import POD, RACK, World
 from tf_gym.support.jit import inline, inner
+from tf_gym.support.tables import copy_items
 
 CLUSTER_FEATURES = (
     "communication_volume",
@@ -82,19 +83,20 @@ def observe(w: World, frames: np.ndarray, step: int, out: np.ndarray) -> None:
     for j in range(w.head.jobs):
         _read_job(w, w.job[j], step, now, before)
     _read_nodes(w, step, now, before)
+    stack_frames(len(w.node), frames, step, out)
 
+
+@inner
+def stack_frames(nodes: int, frames: np.ndarray, step: int, out: np.ndarray) -> None:
+    """Writes the observation whose newest reading is `step`'s."""
+    width = X + nodes * F
+    depth = len(frames) // width
     stack = depth - 1
     for age in range(stack):
         frame = frames[(step + depth - age) % depth * width :]
-        _copy(frame, out[age * X :], X)
-        for n in range(len(w.node)):
-            _copy(frame[X + n * F :], out[stack * X + (n * stack + age) * F :], F)
-
-
-@inline
-def _copy(source: np.ndarray, target: np.ndarray, count: int) -> None:
-    for i in range(count):
-        target[i] = source[i]
+        copy_items(frame, out[age * X :], X)
+        for n in range(nodes):
+            copy_items(frame[X + n * F :], out[stack * X + (n * stack + age) * F :], F)
 
 
 @inline

@@ -11,7 +11,6 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from tf_gym.envs.batch import Batch, pick_episode
-from tf_gym.envs.episode import play
 from tf_gym.envs.reward import EDP_RATIO, INFO_KEYS
 from tf_gym.envs.single import ThunderfieldEnv, checked_render_mode, draw
 from tf_gym.envs.threads import play_in_threads, usable_threads
@@ -62,7 +61,7 @@ class ThunderfieldVectorEnv(ClusterView, VectorEnv):
         self._threads = usable_threads(num_threads, num_envs, self.num_nodes)
         self._randoms = [seeding.np_random()[0] for _ in range(num_envs)]
         self._steps_left = np.zeros(num_envs, int)
-        self._obs = np.zeros((num_envs, *observations.shape), np.float32)
+        self._obs_shape = (num_envs, *observations.shape)
         self._started = False
 
     def reset(
@@ -81,14 +80,17 @@ class ThunderfieldVectorEnv(ClusterView, VectorEnv):
         if not (self._started or mask.all()):
             raise gym.error.ResetNeeded("Reset every environment once before using reset_mask.")
         super().reset(seed=seeds[0])
-        obs, infos = self._obs.copy(), np.zeros((self.num_envs, len(INFO_KEYS)))
+        obs, infos = (
+            np.empty(self._obs_shape, np.float32),
+            np.zeros((self.num_envs, len(INFO_KEYS))),
+        )
         for i in np.flatnonzero(mask):
             if seeds[i] is not None:
                 self._randoms[i] = seeding.np_random(seeds[i])[0]
             self._load(i, episodes[i])
-        self._begin(mask, obs, infos)
-        self._obs, self._started = obs, True
-        return self._handed_out(obs), _as_dict(infos, mask)
+        self._begin(obs, infos)
+        self._started = True
+        return obs, _as_dict(infos, mask)
 
     def step(
         self, actions: np.ndarray
@@ -101,7 +103,10 @@ class ThunderfieldVectorEnv(ClusterView, VectorEnv):
         self._steps_left -= 1
         for i in np.flatnonzero(ended):
             self._load(i)
-        obs, infos = np.empty_like(self._obs), np.empty((self.num_envs, len(INFO_KEYS)))
+        obs, infos = (
+            np.empty(self._obs_shape, np.float32),
+            np.empty((self.num_envs, len(INFO_KEYS))),
+        )
         play_in_threads(self._threads, self._batch.rows, actions, obs, infos)
         rewards = np.where(ended, 0.0, -infos[:, EDP_RATIO])
         truncated = self._steps_left == 0
@@ -112,10 +117,9 @@ class ThunderfieldVectorEnv(ClusterView, VectorEnv):
             for i in np.flatnonzero(truncated):
                 final["final_obs"][i] = obs[i].copy()
                 self._load(i)
-            self._begin(truncated, obs, infos)
-        self._obs = obs
+            self._begin(obs, infos)
         info = _as_dict(infos, np.ones(self.num_envs, bool)) | final
-        return self._handed_out(obs), rewards, np.zeros(self.num_envs, bool), truncated, info
+        return obs, rewards, np.zeros(self.num_envs, bool), truncated, info
 
     def render(self) -> Any:
         """Draws every environment."""
@@ -130,18 +134,11 @@ class ThunderfieldVectorEnv(ClusterView, VectorEnv):
         self._batch.load(index, pick_episode(self._randoms[index], episode))
         self._steps_left[index] = self.scenario.control.episode_steps
 
-    def _begin(self, mask: np.ndarray, obs: np.ndarray, infos: np.ndarray) -> None:
-        arrays = (self._batch.rows, np.zeros(self._action_shape, np.float32), obs, infos)
-        if mask.all():
-            play_in_threads(self._threads, *arrays)
-            return
-        for i in np.flatnonzero(mask):
-            play(*(array[i : i + 1] for array in arrays))
-
-    def _handed_out(self, obs: np.ndarray) -> np.ndarray:
-        # A partial reset returns the other rows again, so the caller must not be able to alter
-        # them. Only this mode expects one, and the others are spared the copy.
-        return obs.copy() if self.autoreset_mode is AutoresetMode.DISABLED else obs
+    def _begin(self, obs: np.ndarray, infos: np.ndarray) -> None:
+        """Begins the episodes just loaded. The others show their last observation again."""
+        self._batch.hold()
+        unused = np.zeros(self._action_shape, np.float32)
+        play_in_threads(self._threads, self._batch.rows, unused, obs, infos)
 
     def _one_each(self, value: Any, name: str) -> list[int | None]:
         if value is None:

@@ -23,7 +23,7 @@ def act(w: World, action: np.ndarray) -> None:
         for j in range(w.head.jobs):
             # Inside one rack, every choice gives the same single group.
             if w.job[j].racks > 1:
-                _ask_grouping(w, w.job[j], action)
+                ask_grouping(w, w.job[j], action)
 
 
 @inline
@@ -54,7 +54,8 @@ def _ask_limits(w: World, action: np.ndarray) -> None:
 
 
 @inline
-def _ask_grouping(w: World, job: Any, action: np.ndarray) -> None:
+def ask_grouping(w: World, job: Any, action: np.ndarray) -> None:
+    """Asks for the grouping that a job's nodes vote for, rack by rack."""
     slots = w.slot[job.first_slot : job.first_slot + job.nodes]
     bound = w.head.max_group_nodes
     first = in_pod = 0
@@ -62,18 +63,30 @@ def _ask_grouping(w: World, job: Any, action: np.ndarray) -> None:
         count = slots[first].rack_nodes
         if first and slots[first].pod_use != slots[first - 1].pod_use:
             in_pod = 0
-        ring = rack = pod = 0.0
-        for s in range(first, first + count):
-            ring_logit = _clipped(action, slots[s].node, 0)
-            rack_odds = math.exp(_clipped(action, slots[s].node, 1) - ring_logit)
-            pod_odds = math.exp(_clipped(action, slots[s].node, 2) - ring_logit)
-            ring_share = 1.0 / (1.0 + rack_odds + pod_odds)
-            ring += ring_share
-            rack += rack_odds * ring_share
-            pod += pod_odds * ring_share
+        ring, rack, pod = _count_votes(slots, first, count, action)
         choice = likeliest_fit(ring, rack, pod, count <= bound, in_pod + count <= bound)
         in_pod += count * (choice == POD)
         for s in range(first, first + count):
             slots[s].wanted_choice = choice
         first += count
     ask_for(w, job, partition(slots))
+
+
+@inline
+def _count_votes(
+    slots: Any, first: int, count: int, action: np.ndarray
+) -> tuple[float, float, float]:
+    """Scores that rank the three choices as the summed probabilities of `count` slots do."""
+    if count == 1:
+        node = slots[first].node
+        return _clipped(action, node, 0), _clipped(action, node, 1), _clipped(action, node, 2)
+    ring = rack = pod = 0.0
+    for s in range(first, first + count):
+        ring_logit = _clipped(action, slots[s].node, 0)
+        rack_odds = math.exp(_clipped(action, slots[s].node, 1) - ring_logit)
+        pod_odds = math.exp(_clipped(action, slots[s].node, 2) - ring_logit)
+        ring_share = 1.0 / (1.0 + rack_odds + pod_odds)
+        ring += ring_share
+        rack += rack_odds * ring_share
+        pod += pod_odds * ring_share
+    return ring, rack, pod

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tf_gym.sim.power import CURVE
-from tf_gym.support.jit import inline, inner
-from tf_gym.support.tables import Tables, copy_record
+from tf_gym.support.jit import inner
+from tf_gym.support.tables import Tables, copy_items, copy_record
 
 # A job's phase. LEAD is compute before the first bucket, TAIL the pipeline's drain and any stall.
 # A LOCAL job sits inside one node and runs at its average rate, without iteration events.
@@ -152,15 +152,9 @@ def copy_world(source: World, target: World) -> None:
     """Copies the records in use between two clusters built from the same scenario."""
     head = source.head
     copy_record(source.head, target.head)
-    _copy(source.node, target.node, len(source.node))
-    _copy(source.link, target.link, len(source.link))
-    _copy(source.job, target.job, head.jobs)
-    _copy(source.slot, target.slot, head.slots)
-    _copy(source.use, target.use, head.uses)
-    _copy(source.timer, target.timer, head.timers)
-
-
-@inline
-def _copy(source: Any, target: Any, count: int) -> None:
-    for i in range(count):
-        target[i] = source[i]
+    copy_items(source.node, target.node, len(source.node))
+    copy_items(source.link, target.link, len(source.link))
+    copy_items(source.job, target.job, head.jobs)
+    copy_items(source.slot, target.slot, head.slots)
+    copy_items(source.use, target.use, head.uses)
+    copy_items(source.timer, target.timer, head.timers)

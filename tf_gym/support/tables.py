@@ -63,6 +63,24 @@ def copy_record(_typing: Any, source: Any, target: Any) -> Any:
     return types.none(source, target), copy
 
 
+@intrinsic
+def copy_items(_typing: Any, source: Any, target: Any, count: Any) -> Any:
+    """In a kernel, copies the first `count` items of a contiguous array to another like it."""
+
+    def copy(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        ours, theirs = (
+            context.make_array(signature.args[i])(context, builder, args[i]) for i in (0, 1)
+        )
+        if context.enable_boundscheck:
+            for array in (ours, theirs):
+                room = builder.add(array.nitems, cgutils.intp_t(1))
+                cgutils.do_boundscheck(context, builder, args[2], room)
+        size = context.get_abi_sizeof(context.get_data_type(source.dtype))
+        cgutils.raw_memcpy(builder, theirs.data, ours.data, args[2], size)
+
+    return types.none(source, target, types.intp), copy
+
+
 class _Pointer(types.Type):
     def __init__(self, name: str, tables: tuple[tuple[str, types.Type], ...]) -> None:
         self.tables = dict(tables)
