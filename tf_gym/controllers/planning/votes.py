@@ -13,7 +13,7 @@ from tf_gym.controllers.planning.forecast import (
     start_list,
 )
 from tf_gym.sim.collectives import route
-from tf_gym.sim.control import NODE_ACTIONS, _ask_grouping
+from tf_gym.sim.control import NODE_ACTIONS, ask_grouping
 from tf_gym.sim.groupings import is_warm
 from tf_gym.sim.state import POD, RACK, RING, World
 from tf_gym.support.jit import inline, inner
@@ -38,7 +38,7 @@ def regroup(w: World, j: int, action: np.ndarray) -> bool:
     job = w.job[j]
     if job.racks == 1:
         return False
-    _ask_grouping(w, job, action)
+    ask_grouping(w, job, action)
     if job.wanted == job.grouping:
         return False
     job.grouping = job.wanted
