@@ -6,7 +6,7 @@ from typing import Any
 from tf_gym.sim.accounts import clear_totals
 from tf_gym.sim.contention import review_all
 from tf_gym.sim.pacing import local_due_s
-from tf_gym.sim.sharing import reshare, touch
+from tf_gym.sim.sharing import NO_LINK, reshare, touch
 from tf_gym.sim.spells import start_spells
 from tf_gym.sim.state import BURST, GONE, LOCAL, World
 from tf_gym.sim.timers import rebuild_timers
@@ -44,7 +44,7 @@ def reindex(w: World) -> None:
         job = w.job[j]
         _link_job(w, j)
         head.next_stop_s = min(head.next_stop_s, job.stop_s)
-        job.offer = 0.0
+        job.offer, job.bottleneck = 0.0, NO_LINK
         if job.phase == LOCAL:
             job.due_s = local_due_s(job, head.now_s)
         elif job.phase == BURST:

@@ -23,7 +23,7 @@ _FULL, _OVERLOAD = 1 - 1e-9, 1 + 1e-10
 # Jobs with unequal flows can pass bandwidth round a circle of links. After this many turns in one
 # event a link's level may only fall, which ends it; what is left over goes at the next event.
 _MOST_TURNS = 8
-_NO_LINK = -1
+NO_LINK = -1
 
 
 @inline
@@ -61,7 +61,7 @@ def reshare(w: World) -> None:
     done = listed = 0
     for i in range(head.queued):
         job = w.job[w.queue[i].job]
-        offer, job.bottleneck = _best_offer(w, job) if job.phase == BURST else (0.0, _NO_LINK)
+        offer, job.bottleneck = _best_offer(w, job) if job.phase == BURST else (0.0, NO_LINK)
         listed = _take_offer(w, job, offer, listed)
     while done < listed:
         index = w.unsettled[done & (len(w.unsettled) - 1)]
@@ -87,13 +87,13 @@ def _best_offer(w: World, job: Any) -> tuple[float, int]:
     # The last bucket cannot leave before compute ends, so there is no use in being faster.
     deadline_s = job.compute_end_s + job.burst_s / job.buckets - now_s
     want = unsent / max(unsent * job.burst_s, deadline_s)
-    offer, bottleneck = math.inf, _NO_LINK
+    offer, bottleneck = math.inf, NO_LINK
     for i in range(job.first_use, job.first_use + job.contested):
         use = w.use[w.use[i].contested]
         share = w.link[use.link].level * use.per_flow
         bottleneck = pick(share < offer, use.link, bottleneck)
         offer = min(offer, share)
-    return min(want, offer), pick(offer < want, bottleneck, _NO_LINK)
+    return min(want, offer), pick(offer < want, bottleneck, NO_LINK)
 
 
 @inline
