@@ -84,7 +84,7 @@ class ThunderfieldVectorEnv(ClusterView, VectorEnv):
             np.empty(self._obs_shape, np.float32),
             np.zeros((self.num_envs, len(INFO_KEYS))),
         )
-        for i in np.flatnonzero(mask):
+        for i in np.flatnonzero(mask).tolist():
             if seeds[i] is not None:
                 self._randoms[i] = seeding.np_random(seeds[i])[0]
             self._load(i, episodes[i])
@@ -101,7 +101,7 @@ class ThunderfieldVectorEnv(ClusterView, VectorEnv):
             raise gym.error.ResetNeeded("An environment has no episode running. Call reset().")
         actions = checked_action(actions, self._action_shape)
         self._steps_left -= 1
-        for i in np.flatnonzero(ended):
+        for i in np.flatnonzero(ended).tolist():
             self._load(i)
         obs, infos = (
             np.empty(self._obs_shape, np.float32),
@@ -114,7 +114,7 @@ class ThunderfieldVectorEnv(ClusterView, VectorEnv):
         if self.autoreset_mode is AutoresetMode.SAME_STEP and truncated.any():
             final = {"final_obs": np.full(self.num_envs, None), "_final_obs": truncated.copy()}
             final["final_info"], final["_final_info"] = _as_dict(infos, truncated), truncated.copy()
-            for i in np.flatnonzero(truncated):
+            for i in np.flatnonzero(truncated).tolist():
                 final["final_obs"][i] = obs[i].copy()
                 self._load(i)
             self._begin(obs, infos)

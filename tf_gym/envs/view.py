@@ -71,7 +71,7 @@ class ClusterView:
         return build_fabric(self.scenario.cluster).node_pod.copy()
 
     def gpu_owners(self, index: int = 0) -> np.ndarray:
-        """The id of the job on each GPU, or −1, (nodes, GPUs a node). `index` picks from a batch."""
+        """Each GPU's job id, or −1, (nodes, GPUs a node). `index` picks from a batch."""
         w = World(self._world(index))
         gpus = np.arange(w.node["gpus"].max())
         owners = np.full((self.num_nodes, len(gpus)), -1)

@@ -34,7 +34,7 @@ def target_w(node: Any, value: float) -> float:
 
 @inline
 def _clipped(action: np.ndarray, node: int, column: int) -> float:
-    return min(1.0, max(-1.0, np.float64(action[node * NODE_ACTIONS + column])))  # type: ignore[return-value]
+    return min(1.0, max(-1.0, np.float64(action[node * NODE_ACTIONS + column])))
 
 
 @inline

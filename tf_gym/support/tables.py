@@ -5,6 +5,7 @@ buffer starts with each table's offset and length, and a table is found when it 
 """
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,9 @@ from numba.extending import (
     type_callable,
 )
 from numba.np.arrayobj import populate_array
+
+# Callers leave out the first parameter, which type checkers cannot know.
+_intrinsic: Callable[[Any], Callable[..., None]] = intrinsic
 
 
 class Tables:
@@ -53,7 +57,7 @@ class Tables:
         return buffer
 
 
-@intrinsic
+@_intrinsic
 def copy_record(_typing: Any, source: Any, target: Any) -> Any:
     """In a kernel, overwrites one record with another."""
 
@@ -63,7 +67,7 @@ def copy_record(_typing: Any, source: Any, target: Any) -> Any:
     return types.none(source, target), copy
 
 
-@intrinsic
+@_intrinsic
 def copy_items(_typing: Any, source: Any, target: Any, count: Any) -> Any:
     """In a kernel, copies the first `count` items of a contiguous array to another like it."""
 
@@ -93,7 +97,7 @@ class _Table(types.Array):
     def __init__(self, kind: types.Type) -> None:
         super().__init__(kind, 1, "C", name=f"table({kind})")
 
-    def copy(self, *args: Any, **changes: Any) -> types.Array:
+    def copy(self, *args: Any, **changes: Any) -> Any:
         copied = super().copy(*args, **changes)
         return self if copied == types.Array(self.dtype, 1, "C") else copied
 
@@ -110,7 +114,7 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 class _Attributes(AttributeTemplate):
     key = _Pointer
 
-    def generic_resolve(self, pointer: _Pointer, name: str) -> types.Type | None:
+    def generic_resolve(self, pointer: _Pointer, name: str) -> Any:  # type: ignore[override]
         kind = pointer.tables.get(name)
         return kind if kind is None or name == "head" else _Table(kind)
 
