@@ -1,0 +1,279 @@
+"""Every figure of docs/performance.md, from one run of about two minutes on a quiet machine.
+
+python -m benchmarks.speed [--write] [--only steps scale ...]
+"""
+
+import argparse
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from stable_baselines3 import PPO
+
+import tf_gym
+from benchmarks.simgrid import reference
+from benchmarks.simgrid import speed as simgrid
+from benchmarks.validation import page
+from tf_gym.scheduling.pools import episode_pool
+from tf_gym.training.ppo import build_ppo, learn_rollout
+from tf_gym.training.settings import PpoSettings
+
+ID = "Thunderfield-v0"
+ROUNDS = 9
+# For each size in GPUs: pods, and the episodes and the steps of each that one round plays.
+SIZES = {256: (2, 32, 64), 2_560: (20, 4, 32), 16_384: (128, 1, 8)}
+FIRST_STEP = f"""
+import gymnasium, psutil, tf_gym, sys
+env = gymnasium.make("{ID}", scenario={{"cluster": {{"pods": int(sys.argv[1])}}}})
+env.reset(seed=0)
+env.step(env.action_space.sample())
+print(psutil.Process().memory_info().rss, env.unwrapped._batch.rows.nbytes)
+"""
+
+# The figure, the result and the target.
+Row = tuple[str, str, str]
+
+
+def judged(name: str, result: str, target: str, met: bool) -> Row:
+    """A row that says so if it misses its target."""
+    return name, result if met else f"{result} (**missed**)", target
+
+
+def timed(work: Callable[..., object], *args: Any, **kwargs: Any) -> float:
+    """How many seconds a call takes."""
+    began_s = time.perf_counter()
+    work(*args, **kwargs)
+    return time.perf_counter() - began_s
+
+
+def random_actions(env: Any, steps: int) -> list[np.ndarray]:
+    """New logits and power targets for every node at every step."""
+    shape = (steps, *env.action_space.shape)
+    return list(np.random.default_rng(0).uniform(-1, 1, shape).astype(np.float32))
+
+
+def step_s(env: gym.Env, actions: list[Any]) -> float:
+    """The mean time of a step, with the resets that these actions lead to."""
+    began_s = time.perf_counter()
+    for action in actions:
+        _, _, terminated, truncated, _ = env.step(action)
+        if terminated or truncated:
+            env.reset()
+    return (time.perf_counter() - began_s) / len(actions)
+
+
+def cartpole_step_s() -> float:
+    """The baseline, measured afresh beside each figure that needs it."""
+    env = gym.make("CartPole-v1")
+    env.reset(seed=0)
+    return step_s(env, np.random.default_rng(0).integers(2, size=10_000).tolist())
+
+
+def steps() -> Iterator[Row]:
+    """One environment, a batch and a reset, on `default`."""
+    env, batch = gym.make(ID), gym.make_vec(ID, 64, num_threads=2)
+    pool = episode_pool(tf_gym.load_scenario("default"), "tiresias", "train")
+    for history in range(pool.histories):
+        pool.window(history)
+    env.reset(seed=0)
+    batch.reset(seed=0)
+    actions, batch_actions = 32 * random_actions(env, 256), random_actions(batch, 256)
+
+    def batch_episode() -> None:
+        for action in batch_actions:
+            batch.step(action)
+        batch.reset()
+
+    rounds = [
+        (
+            step_s(env, actions),
+            cartpole_step_s(),
+            timed(batch_episode) / (64 * 256),
+            sum(timed(env.reset) for _ in range(64)) / 64,
+        )
+        for _ in range(ROUNDS)
+    ]
+    ours_s, cartpole_s, batch_s, reset_s = np.transpose(rounds)
+    yield "CartPole-v1 through `gym.make`", f"{1 / median(cartpole_s):,.0f} steps/s", ""
+    for name, times_s, least in (
+        ("One environment through `gym.make`, with resets", ours_s, 0.33),
+        ("64 environments on 2 threads, with resets", batch_s, 1.0),
+    ):
+        ratio = median(cartpole_s / times_s)
+        result = f"{1 / median(times_s):,.0f} steps/s, {ratio:.3f} × CartPole"
+        yield judged(name, result, f"at least {least} ×", ratio >= least)
+    ratio = median(reset_s / ours_s)
+    yield judged("Warm `reset`", f"{ratio:.0f} steps", "at most 30", ratio <= 30)
+
+
+def against_simgrid() -> Iterator[Row]:
+    """Simulated seconds a second, against SimGrid's two ways of playing the same jobs."""
+    if reference.interpreter() is None:
+        yield "Against SimGrid", f"not measured: {reference.MISSING}", ""
+        return
+    ours, lumped = np.transpose([simgrid.rates() for _ in range(3)])
+    yield "Simulated seconds a second, one cluster", f"{median(ours):,.0f}", ""
+    for how, ratio in (
+        ("playing every ring step", median(ours) / simgrid.stepwise_rate()),
+        ("at its fastest: one flow a ring edge, no buckets", median(ours / lumped)),
+    ):
+        yield judged(f"Against SimGrid {how}", f"{ratio:,.0f} ×", "at least 100 ×", ratio >= 100)
+
+
+def scale() -> Iterator[Row]:
+    """Step time on larger clusters, under each placement."""
+    for placement in ("tiresias", "hived"):
+        times_s = np.transpose(
+            [[_sized_step_s(gpus, placement, turn) for gpus in SIZES] for turn in range(3)]
+        )
+        for gpus, large_s, most in zip(list(SIZES)[1:], times_s[1:], (15, 150), strict=True):
+            ratio = median(large_s / times_s[0])
+            result = f"{median(large_s) * 1e3:.3g} ms, {ratio:,.0f} × that at 256"
+            name = f"A step at {gpus:,} GPUs, `{placement}`"
+            yield judged(name, result, f"at most {most} ×", ratio <= most)
+
+
+def _sized(gpus: int, placement: str = "tiresias") -> gym.Env:
+    return gym.make(ID, scenario={"cluster": {"pods": SIZES[gpus][0]}}, placement=placement)
+
+
+def _sized_step_s(gpus: int, placement: str, turn: int) -> float:
+    _, episodes, count = SIZES[gpus]
+    env = _sized(gpus, placement)
+    actions, total_s = random_actions(env, count), 0.0
+    for episode in range(turn * episodes, (turn + 1) * episodes):
+        env.reset(options={"episode": episode})
+        # Gymnasium checks the first step, slowly.
+        env.step(actions[-1])
+        total_s += step_s(env, actions)
+    return total_s / episodes
+
+
+def training() -> Iterator[Row]:
+    """The share of PPO's time that goes to stepping and resetting environments."""
+    ours = build_ppo(PpoSettings(), tf_gym.load_scenario("default"))
+    # The share does not depend on the rollout's length, and the stock 2,048 would take minutes.
+    stock = PPO("MlpPolicy", tf_gym.make_sb3_vec_env(64, seed=0), n_steps=32, device="cpu")
+    for name, model, learn in (
+        ("stock `MlpPolicy`, 64 environments", stock, lambda: stock.learn(1)),
+        ("`tf-gym train ppo`", ours, lambda: learn_rollout(ours, 1e-3)),
+    ):
+        spent_s = _meter(model.env)
+        shares = []
+        for _ in range(5):
+            spent_s.clear()
+            total_s = timed(learn)
+            shares.append(sum(spent_s) / total_s)
+        share = median(shares)
+        name = f"Environment's share of PPO's time: {name}"
+        yield judged(name, f"{share:.0%}", "at most 20%", share <= 0.2)
+
+
+def _meter(env: Any) -> list[float]:
+    """A list that from now on gets the time of each of a `VecEnv`'s steps and resets."""
+    spent_s: list[float] = []
+
+    def metered(method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any) -> Any:
+            began_s = time.perf_counter()
+            result = method(*args)
+            spent_s.append(time.perf_counter() - began_s)
+            return result
+
+        return call
+
+    env.step, env.reset = metered(env.step), metered(env.reset)
+    return spent_s
+
+
+def decisions() -> Iterator[Row]:
+    """The time of DL-AMCC's `predict` on one observation."""
+    for gpus, calls in ((256, 500), (16_384, 20)):
+        env = _sized(gpus)
+        controller, (obs, _) = tf_gym.load_controller("dl-amcc", env), env.reset(seed=0)
+        rounds = [
+            (sum(timed(controller.predict, obs) for _ in range(calls)) / calls, cartpole_step_s())
+            for _ in range(ROUNDS)
+        ]
+        ours_s, cartpole_s = np.transpose(rounds)
+        ratio = median(ours_s / cartpole_s)
+        result = f"{median(ours_s) * 1e6:,.0f} µs, {ratio:,.0f} CartPole steps"
+        name = f"One DL-AMCC decision for {gpus:,} GPUs"
+        yield judged(name, result, "at most 20", ratio <= 20) if gpus == 256 else (name, result, "")
+
+
+def processes() -> Iterator[Row]:
+    """Start-up time and memory, each in a new process."""
+    with tempfile.TemporaryDirectory() as cache:
+
+        def first_step(gpus: int) -> list[int]:
+            command = [sys.executable, "-c", FIRST_STEP, str(SIZES[gpus][0])]
+            environment = os.environ | {"NUMBA_CACHE_DIR": cache}
+            return list(map(int, subprocess.check_output(command, env=environment).split()))
+
+        cold_s = timed(first_step, 256)
+        warm_s = median(timed(first_step, 256) for _ in range(3))
+        resident, state = np.transpose([first_step(gpus) for gpus in SIZES]) / 1e6
+    for how, took_s, most_s in (("compile cache warm", warm_s, 3), ("cold", cold_s, 45)):
+        name = f"Import, make, reset and first step, {how}"
+        yield judged(name, f"{took_s:.1f} s", f"at most {most_s} s", took_s <= most_s)
+    sizes = " / ".join(f"{gpus:,}" for gpus in SIZES)
+    each = state / list(SIZES)
+    result = " / ".join(f"{mb:.1f}" for mb in state) + " MB"
+    yield judged(
+        f"An environment's state, {sizes} GPUs", result, "linear", max(each) < 1.2 * each[0]
+    )
+    result = " / ".join(f"{mb:.0f}" for mb in resident) + " MB"
+    yield judged(f"The whole process, {sizes} GPUs", result, "under 2 GB", max(resident) < 2000)
+
+
+PARTS = {
+    "steps": steps,
+    "simgrid": against_simgrid,
+    "scale": scale,
+    "training": training,
+    "decisions": decisions,
+    "processes": processes,
+}
+
+
+def machine() -> str:
+    """What the figures were measured on."""
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    models = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return (
+        f"Measured on {os.cpu_count()} CPUs ({next(models, platform.machine())}), with Python "
+        f"{platform.python_version()} and Gymnasium {gym.__version__}."
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--write", action="store_true", help="update docs/performance.md")
+    choice.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="parts to run")
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    rows: list[Row] = []
+    for part in args.only:
+        print(f"Measuring {part}", file=sys.stderr)
+        rows += PARTS[part]()
+    text = f"{page.table(('Figure', 'Result', 'Target'), rows)}\n\n{machine()}"
+    print(text)
+    if args.write:
+        page.fill(page.DOCS / "performance.md", {"speed": text})
+
+
+if __name__ == "__main__":
+    main()
