@@ -9,7 +9,7 @@ from tf_gym.sim.simulator import hand_placed
 if __name__ == "__main__":
     env = gym.make("Thunderfield-v0", scenario="small")
     obs, _ = env.reset(seed=0)
-    for name in ("tuned", "oracle"):
+    for name in ("tuned", "oracle", "ppo"):
         tf_gym.load_controller(name, env).predict(obs)
     live = LiveCluster(tf_gym.load_scenario("small"))
     live.simulator.start(hand_placed(("gpt2", {0: 8, 1: 8})))

@@ -69,7 +69,7 @@ def label(task: Task) -> Labels:
     env = ThunderfieldEnv(task.scenario, task.placement)
     learner = Learned(env, task.learner) if task.learner else None
     search = Search(env._world(0), True, 1)
-    budget = aim_for(task.scenario.control.max_slowdown or settings.max_slowdown)
+    budget = aim_for(task.scenario.control.max_slowdown)
     reader = InputReader(env, settings.inputs)
     parts = []
     for episode in task.episodes:

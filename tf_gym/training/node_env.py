@@ -5,7 +5,7 @@ is a sum over jobs, so each node is paid the part that it can affect. The contro
 judged by the environment's own reward.
 
 Clusters come in pairs that play the same episode with opposite exploration, and a node is paid the
-difference from its mirror image. What the jobs and the disturbances would have given anyway cancels.
+difference from its mirror image. What the jobs and disturbances would have given anyway cancels.
 """
 
 import math
@@ -44,7 +44,7 @@ class NodeEnv(VecEnv):
 
     def __init__(self, settings: PpoSettings, scenario: Scenario) -> None:
         self._settings = settings
-        self._aim = aim_for(scenario.control.max_slowdown or settings.max_slowdown)
+        self._aim = aim_for(scenario.control.max_slowdown)
         self._clusters = [
             ThunderfieldVectorEnv(
                 2 * max(1, round(share * settings.envs / 2)), varied, placement, num_threads=1

@@ -45,7 +45,6 @@ class TrainingSettings(Settings):
     variations: tuple[Variation, ...] = Field(default=_VARIATIONS, min_length=1)
     # Short episodes show more mixes of jobs for the same number of steps.
     episode_steps: int = Field(default=64, ge=4, le=4096)
-    max_slowdown: float | None = Field(default=None, ge=1)
     learning_rate: float = Field(default=1e-3, gt=0, le=1)
     batch_size: int = Field(default=1024, ge=2, le=2**20)
     epochs: int = Field(default=2, ge=1, le=1000)
@@ -65,7 +64,7 @@ class LossWeights(Settings):
     """The paper's α, β, γ and δ."""
 
     burst: Weight = 0.3
-    cluster: Weight = 0.3
+    cluster: Weight = 0.1
     power: Weight = 1.0
     edp: Weight = 200.0
 
@@ -75,9 +74,8 @@ class DlAmccSettings(TrainingSettings):
 
     steps: int = Field(default=240_000, ge=1, le=10**10)
     episode_steps: int = Field(default=24, ge=4, le=4096)
-    max_slowdown: float | None = Field(default=None, ge=1)
     learning_rate: float = Field(default=2e-3, gt=0, le=1)
-    rounds: int = Field(default=6, ge=1, le=1000)
+    rounds: int = Field(default=8, ge=1, le=1000)
     # Neighbouring steps are much alike, so only one in this many is labelled.
     label_every: int = Field(default=3, ge=1, le=4)
     hidden: tuple[Width, Width, Width] = (128, 128, 64)
@@ -92,7 +90,7 @@ class PpoSettings(TrainingSettings):
     envs: int = Field(default=64, ge=1, le=4096)
     batch_size: int = Field(default=4096, ge=2, le=2**20)
     epochs: int = Field(default=1, ge=1, le=1000)
-    hidden: tuple[Width, ...] = Field(default=(96, 64), min_length=1, max_length=8)
+    hidden: tuple[Width, ...] = Field(default=(128, 96), min_length=1, max_length=8)
     # An action shows its effect only after an iteration or two, so each is held this long.
     hold_steps: int = Field(default=4, ge=1, le=4)
     gamma: Share = 0.6
@@ -101,4 +99,4 @@ class PpoSettings(TrainingSettings):
     logit_noise: float = Field(default=1.0, gt=0)
     power_noise: float = Field(default=0.25, gt=0)
     # The weight in a node's reward of the jobs that share only links with its lead job.
-    neighbour_weight: Share = 0.6
+    neighbour_weight: Share = 1.0
