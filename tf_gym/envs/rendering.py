@@ -11,7 +11,7 @@ from tf_gym.envs.picture import draw_cluster
 from tf_gym.envs.snapshot import Snapshot, take_snapshot
 from tf_gym.sim.state import POD, RACK, RING
 
-_BRACKETS = {RING: "  ", RACK: "[]", POD: "{}"}
+_BRACKETS = {RING: (" ", " "), RACK: ("[", "]"), POD: ("{", "}")}
 _LISTED_JOBS = 8
 _LISTED_RACKS = 32
 _LISTED_NODES = 8
@@ -33,11 +33,11 @@ def _as_text(snapshot: Snapshot) -> str:
     fabric = snapshot.fabric
     ids = (job.job_id for job in snapshot.jobs)
     letters = {-1: "."} | dict(zip(ids, ascii_letters, strict=False))
-    shown = np.flatnonzero(fabric.node_rack < _LISTED_RACKS)
+    shown = np.flatnonzero(fabric.node_rack < _LISTED_RACKS).tolist()
     lines = [snapshot.headline, f"{'':10} uplink    power limit"]
-    for pod, pod_nodes in groupby(shown, fabric.node_pod.__getitem__):
+    for pod, pod_nodes in groupby(shown, lambda node: int(fabric.node_pod[node])):
         lines.append(f"pod {pod:<6} {_load(snapshot, fabric.racks + pod)}")
-        for rack, rack_nodes in groupby(pod_nodes, fabric.node_rack.__getitem__):
+        for rack, rack_nodes in groupby(pod_nodes, lambda node: int(fabric.node_rack[node])):
             nodes = list(rack_nodes)
             power, limit = snapshot.power[nodes].mean(), snapshot.limit[nodes].mean()
             cells = "".join(_node(snapshot, node, letters) for node in nodes[:_LISTED_NODES])
