@@ -6,12 +6,17 @@ from typing import Any
 import numpy as np
 
 from tf_gym.controllers.base import Controller
-from tf_gym.controllers.planning.rollout import Rollouts, aim_for
+from tf_gym.controllers.planning.budget import aim_for, plan_within
+from tf_gym.controllers.planning.rollout import Rollouts
 from tf_gym.controllers.planning.search import Search
 from tf_gym.sim.state import World
 
-# How far a job's budget moves on one noisy rollout's evidence, and the lowest it goes.
-_BUDGET_GAIN, _LOWEST_BUDGET = 0.5, 0.6
+# A job's slowdown takes longer rollouts to judge than the cluster's EDP does.
+_CHECK_S = 24.0
+# A budget that was tightened for earlier conditions eases by this factor at each new plan.
+_EASING = 1.02
+# Each plan lasts a few seconds and a job's slowdown is their mean, so one plan may show more.
+_LEEWAY = 1.8
 
 
 @dataclass
@@ -42,8 +47,11 @@ class Oracle(Controller):
         super().__init__(env)
         self._search = Search(self.view._world(0), True, 1)
         self._rollouts = Rollouts(self.view._world(0), horizon_s, futures)
+        self._checks = Rollouts(self.view._world(0), _CHECK_S, futures)
         self._sweeps = sweeps
-        self._aim = aim_for(self.view.scenario.control.max_slowdown)
+        budget = self.view.scenario.control.max_slowdown
+        self._max_slowdown = None if budget is None else 1.0 + _LEEWAY * (budget - 1.0)
+        self._aim = aim_for(budget)
         self._memories: dict[int, _Memory] = {}
 
     def _decide(self, obs: np.ndarray, state: Any, episode_start: Any) -> tuple[np.ndarray, Any]:
@@ -61,10 +69,10 @@ class Oracle(Controller):
         conditions = (w.link["flips"].sum(), job_ids)
         if conditions != memory.conditions:
             memory.conditions = conditions
-            if self.view.scenario.control.max_slowdown is None:
+            if self._max_slowdown is None:
                 self._replan(world, memory)
             else:
-                self._replan_within_budget(world, memory, job_ids)
+                self._replan_within(self._max_slowdown, world, memory, job_ids)
         return memory.action
 
     def _replan(self, world: np.ndarray, memory: _Memory) -> None:
@@ -78,15 +86,12 @@ class Oracle(Controller):
             # This may be a bad moment in the jobs' phases rather than a bad plan: ask again.
             memory.conditions = None
 
-    def _replan_within_budget(self, world: np.ndarray, memory: _Memory, job_ids: list[int]) -> None:
-        """Rollouts steer each job's budget in the forecast, which can be far out for one job."""
-        budgets = np.array([memory.budgets.get(job_id, self._aim) for job_id in job_ids])
-        static, ours = (
-            self._rollouts.try_action(world, action).work_gpu_s
-            for action in (self.view.noop_action(), memory.action)
-        )
-        budgets = (budgets * (self._aim * ours / static) ** _BUDGET_GAIN).clip(
-            _LOWEST_BUDGET, self._aim
+    def _replan_within(
+        self, max_slowdown: float, world: np.ndarray, memory: _Memory, job_ids: list[int]
+    ) -> None:
+        earlier = [memory.budgets.get(job_id, self._aim) for job_id in job_ids]
+        budgets = np.minimum(self._aim, _EASING * np.array(earlier))
+        memory.action = plan_within(
+            max_slowdown, self._search, self._checks, world, memory.action, budgets
         )
         memory.budgets = dict(zip(job_ids, budgets.tolist(), strict=True))
-        memory.action = self._search.improve(world, memory.action, self._sweeps, budgets)

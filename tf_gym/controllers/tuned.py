@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from tf_gym.controllers.base import Controller
-from tf_gym.controllers.planning.rollout import Rollouts, aim_for
+from tf_gym.controllers.planning.budget import aim_for, plan_within
+from tf_gym.controllers.planning.rollout import Rollouts
 from tf_gym.controllers.planning.search import Search
 from tf_gym.sim.state import World
 
 _CHECK_S = 120.0
-_MOST_TIGHTENINGS = 8
 
 
 class Tuned(Controller):
@@ -44,18 +44,8 @@ class Tuned(Controller):
 
     def _plan(self, world: np.ndarray) -> np.ndarray:
         max_slowdown = self.view.scenario.control.max_slowdown
-        aim = aim_for(max_slowdown)
-        action = self._search.improve(world, self._search.first_guess(), self._sweeps, aim)
+        aim, guess = aim_for(max_slowdown), self._search.first_guess()
         if max_slowdown is None:
-            return action
-        # The forecast can be far out for one job, so the simulator checks the budget.
-        no_control = self.view.noop_action()
-        static = self._rollouts.try_action(world, no_control).work_gpu_s
-        budgets = np.full(len(static), aim)
-        for _ in range(_MOST_TIGHTENINGS):
-            slowdowns = static / self._rollouts.try_action(world, action).work_gpu_s
-            if (slowdowns <= (aim + max_slowdown) / 2).all():
-                return action
-            budgets *= np.minimum(1.0, aim / slowdowns)
-            action = self._search.improve(world, action, self._sweeps, budgets)
-        return no_control
+            return self._search.improve(world, guess, self._sweeps, aim)
+        budgets = np.full(World(world).head["jobs"], aim)
+        return plan_within(max_slowdown, self._search, self._rollouts, world, guess, budgets)

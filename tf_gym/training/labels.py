@@ -6,9 +6,9 @@ import numpy as np
 
 from tf_gym.controllers.inputs import InputReader
 from tf_gym.controllers.learned import Learned
+from tf_gym.controllers.planning.budget import aim_for
 from tf_gym.controllers.planning.forecast import TOP
 from tf_gym.controllers.planning.limits import SHIFTS
-from tf_gym.controllers.planning.rollout import aim_for
 from tf_gym.controllers.planning.search import Search
 from tf_gym.controllers.weights import Weights
 from tf_gym.envs.single import ThunderfieldEnv

@@ -17,7 +17,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from tf_gym.controllers.inputs import InputReader
-from tf_gym.controllers.planning.rollout import aim_for
+from tf_gym.controllers.planning.budget import aim_for
 from tf_gym.envs.episode import EPISODE, EPISODE_BYTES
 from tf_gym.envs.vector import ThunderfieldVectorEnv
 from tf_gym.scenario.scenario import Scenario

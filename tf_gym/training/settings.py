@@ -86,11 +86,11 @@ class DlAmccSettings(TrainingSettings):
 class PpoSettings(TrainingSettings):
     """PPO's."""
 
-    steps: int = Field(default=3_000_000, ge=1, le=10**10)
+    steps: int = Field(default=1_500_000, ge=1, le=10**10)
     envs: int = Field(default=64, ge=1, le=4096)
     batch_size: int = Field(default=4096, ge=2, le=2**20)
     epochs: int = Field(default=1, ge=1, le=1000)
-    hidden: tuple[Width, ...] = Field(default=(128, 96), min_length=1, max_length=8)
+    hidden: tuple[Width, ...] = Field(default=(96, 64), min_length=1, max_length=8)
     # An action shows its effect only after an iteration or two, so each is held this long.
     hold_steps: int = Field(default=4, ge=1, le=4)
     gamma: Share = 0.6
@@ -99,4 +99,4 @@ class PpoSettings(TrainingSettings):
     logit_noise: float = Field(default=1.0, gt=0)
     power_noise: float = Field(default=0.25, gt=0)
     # The weight in a node's reward of the jobs that share only links with its lead job.
-    neighbour_weight: Share = 1.0
+    neighbour_weight: Share = 0.6

@@ -16,7 +16,6 @@ from tf_gym.support.jit import kernel
 
 # The action is repeated until any limit has slewed and any grouping is built; then it just holds.
 _REPEATS = 5
-_SPENT = 0.4
 
 
 class Outcome(NamedTuple):
@@ -42,11 +41,6 @@ class Rollouts:
             works.append(w.job["step_work_gpu_s"][: w.head["jobs"]].copy())
         work = np.sum(works, axis=0) + 1e-12
         return Outcome(math.log(energy_j) - 2 * math.log(work.sum() + 1e-12), work)
-
-
-def aim_for(max_slowdown: float | None) -> float:
-    """The slowdown to plan for. Episodes vary about a plan, so it keeps back part of the budget."""
-    return math.inf if max_slowdown is None else 1.0 + _SPENT * (max_slowdown - 1.0)
 
 
 @kernel

@@ -1,0 +1,1 @@
+"""Regenerates docs/results.md."""

@@ -1,0 +1,45 @@
+"""Regenerates the tables and plots of docs/results.md."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from benchmarks.results import bursts, comparisons, learning, replays, sweeps
+from benchmarks.results.playing import Session
+from benchmarks.validation import page
+
+PARTS = {
+    "default": comparisons.default,
+    "presets": comparisons.presets,
+    "sizes": comparisons.sizes,
+    "paper": comparisons.paper,
+    "budget": comparisons.budget,
+    "search": comparisons.search,
+    "levers": comparisons.levers,
+    "sweeps": sweeps.sweeps,
+    "bursts": bursts.bursts,
+    "replay": replays.replay,
+    "seeds": learning.seeds,
+    "short": learning.short,
+    "ablations": learning.ablations,
+}
+
+
+def main() -> None:
+    """Runs the chosen parts, and saves each as soon as it is done."""
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.results", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="parts to run")
+    parser.add_argument("--workers", type=int, default=2, help="processes")
+    parser.add_argument(
+        "--runs", type=Path, default=Path("runs/results"), help="where training runs are kept"
+    )
+    args = parser.parse_args()
+    session = Session(args.workers, args.runs)
+    for part in args.only:
+        print(f"Regenerating {part}", file=sys.stderr)
+        block = PARTS[part](session)
+        page.fill(page.DOCS / "results.md", {part: block})
+
+
+if __name__ == "__main__":
+    main()

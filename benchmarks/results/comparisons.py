@@ -1,0 +1,165 @@
+"""The shipped controllers against each other."""
+
+import functools
+
+import numpy as np
+
+from benchmarks.results.playing import (
+    EVERY,
+    LEARNED,
+    PLACEMENTS,
+    Session,
+    against,
+    edp,
+    interval,
+    philly_trace,
+    pooled,
+)
+from benchmarks.validation.page import table
+from tf_gym import analytic_edp, load_scenario
+from tf_gym.controllers.oracle import Oracle
+from tf_gym.controllers.tuned import Tuned
+from tf_gym.evaluation.statistics import summarize
+from tf_gym.scenario.loading import preset_names
+
+_FEW = 32
+
+
+def default(session: Session) -> str:
+    """The headline table."""
+    tables = session.play("default", EVERY, 256)
+    first = tables[PLACEMENTS[0], "static"]
+    rows = []
+    for placement in PLACEMENTS:
+        for name in ("static", *EVERY):
+            row = summarize(tables[placement, name], tables[placement, "static"], first)
+            share = (1 - edp(tables, placement, name)) / (1 - edp(tables, placement, "oracle"))
+            figures = ("gpu_edp_ratio", "throughput_ratio", "worst_job_slowdown", "burst_share")
+            rows.append(
+                (
+                    *(
+                        placement,
+                        f"`{name}`",
+                        against(tables, placement, name) if name != "static" else "1",
+                    ),
+                    against(tables, placement, name, "tuned") if name != "tuned" else "1",
+                    f"{share:.0%}",
+                    *(f"{row[key]:.3f}" for key in ("edp_vs_first", *figures)),
+                )
+            )
+    header = (
+        *("Placement", "Controller", "EDP", "EDP against `tuned`", "Share of the oracle's saving"),
+        *("Against static Tiresias", "GPU-only EDP", "Throughput", "Worst job", "Burst share"),
+    )
+    placed = interval(tables["hived", "static"], first)
+    return f"{table(header, rows)}\n\nPlacement alone, HiveD against Tiresias: {placed}."
+
+
+def presets(session: Session) -> str:
+    """Every controller on every other preset and on the Philly trace."""
+    names = [name for name in preset_names() if name not in ("default", "hyperscale")]
+    cases = {f"`{name}`": (load_scenario(name), _FEW) for name in names}
+    cases["Philly trace"] = (load_scenario(trace=philly_trace()), _FEW)
+    cases["`hyperscale`"] = (load_scenario("hyperscale", {"control": {"episode_steps": 8}}), 2)
+    rows = []
+    for label, (scenario, episodes) in cases.items():
+        tables = session.play(scenario, EVERY, episodes)
+        for placement in PLACEMENTS:
+            burst = pooled(tables[placement, "static"], "waited_gpu_s", "held_gpu_s")
+            ratios = (f"{edp(tables, placement, name):.3f}" for name in EVERY)
+            rows.append((label, placement, f"{burst:.2f}", *ratios))
+    return table(("Scenario", "Placement", "Burst share", *(f"`{n}`" for n in EVERY)), rows)
+
+
+def sizes(session: Session) -> str:
+    """The same weights on a cluster ten times the size."""
+    home = session.play("default", LEARNED, 256)
+    large = session.play({"cluster": {"pods": 20}}, LEARNED, 16)
+    rows = [
+        (p, f"`{n}`", against(large, p, n), f"{(1 - edp(large, p, n)) / (1 - edp(home, p, n)):.0%}")
+        for p in PLACEMENTS
+        for n in LEARNED
+    ]
+    return table(
+        ("Placement", "Controller", "EDP at 2,560 GPUs", "Share of its saving at 256"), rows
+    )
+
+
+def paper(session: Session) -> str:
+    """The β and γ that the controllers reach, and what the paper's formula makes of them."""
+    names = ("tuned", *LEARNED, "oracle")
+    tables = session.play("paper", names, 64, PLACEMENTS[:1])
+    static = tables["tiresias", "static"]
+    share = pooled(static, "waited_gpu_s", "held_gpu_s")
+    ratio = load_scenario("paper").power.burst_power_ratio
+    rows = [
+        ("The paper's assumption", "0.15", "0.10", f"{analytic_edp(0.15, 0.1, 0.3, ratio):.3f}", "")
+    ]
+    for name in names:
+        beta, gamma = (
+            1 - pooled(tables["tiresias", name], *keys) / pooled(static, *keys)
+            for keys in (("waited_gpu_s", "work_gpu_s"), ("burst_energy_j", "waited_gpu_s"))
+        )
+        formula = f"{analytic_edp(beta, gamma, share, ratio):.3f}"
+        rows.append(
+            (f"`{name}`", f"{beta:.2f}", f"{gamma:.2f}", formula, against(tables, "tiresias", name))
+        )
+    return table(("", "β", "γ", "EDP by the paper's formula", "Simulated EDP"), rows)
+
+
+def budget(session: Session) -> str:
+    """What a slowdown budget costs, and whether it is kept."""
+    rows = []
+    for max_slowdown in (None, 1.15, 1.05):
+        scenario = {"control": {"max_slowdown": max_slowdown}}
+        tables = session.play(scenario, ("tuned", "oracle"), 48, PLACEMENTS[:1])
+        for name in ("tuned", "oracle"):
+            worst = tables["tiresias", name]["worst_job_slowdown"]
+            over = f"{np.mean(worst > max_slowdown):.0%}" if max_slowdown else ""
+            ratio = against(tables, "tiresias", name)
+            rows.append(
+                (
+                    max_slowdown or "none",
+                    f"`{name}`",
+                    ratio,
+                    f"{np.percentile(worst, 95):.3f}",
+                    over,
+                )
+            )
+    return table(("Budget", "Controller", "EDP", "Worst job", "Episodes over budget"), rows)
+
+
+def search(session: Session) -> str:
+    """Whether the oracle and `tuned` would gain from much more search."""
+    controllers = {
+        "oracle": "oracle",
+        "oracle+": functools.partial(Oracle, sweeps=4, horizon_s=12.0, futures=6),
+        "tuned": "tuned",
+        "tuned+": functools.partial(Tuned, weathers=32, sweeps=6),
+    }
+    tables = session.play("default", controllers, _FEW, PLACEMENTS[:1], "val")
+    changes = {
+        "oracle": "4 sweeps, not 1; 6 rollouts of 12 s, not 1 of 8 s",
+        "tuned": "6 sweeps, not 2; 32 patterns of traffic, not 8",
+    }
+    rows = [
+        (
+            *(f"`{name}`", change, f"{edp(tables, 'tiresias', name):.4f}"),
+            *(
+                f"{edp(tables, 'tiresias', name + '+'):.4f}",
+                against(tables, "tiresias", name + "+", name),
+            ),
+        )
+        for name, change in changes.items()
+    ]
+    return table(("Controller", "Larger search", "EDP as shipped", "EDP with it", "Ratio"), rows)
+
+
+def levers(session: Session) -> str:
+    """Each lever alone."""
+    names = ("tuned", *LEARNED, "oracle")
+    rows = []
+    for lever in ("both", "power", "grouping"):
+        tables = session.play({"control": {"levers": lever}}, names, _FEW, PLACEMENTS[:1])
+        rows.append((lever, *(f"{edp(tables, 'tiresias', name):.3f}" for name in names)))
+    return table(("Levers", *(f"`{name}`" for name in names)), rows)

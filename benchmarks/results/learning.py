@@ -1,0 +1,92 @@
+"""Results that need training: seeds, short runs and ablations. Finished runs are reused."""
+
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import tf_gym
+from benchmarks.results.playing import LEARNED, Session, against, edp
+from benchmarks.validation.page import table
+from tf_gym.envs.observation import CLUSTER_FEATURES
+from tf_gym.evaluation.parallel import run_tasks
+from tf_gym.scenario.loading import merge, read_toml
+from tf_gym.support.files import write_text
+
+_AGENTS = Path(__file__).parents[2] / "agents"
+_SHORT_STEPS = {"dl-amcc": 48_000, "ppo": 200_000}
+_ABLATIONS = {
+    "As shipped": {},
+    "No summary of the job's nodes": {"inputs": {"context": False}},
+    "No summary and no stacking": {"inputs": {"context": False, "frames": 1}},
+    "The paper's seven features alone": {
+        "inputs": {"context": False, "frames": 4, "features": CLUSTER_FEATURES}
+    },
+    "No EDP term": {"loss": {"edp": 0}},
+}
+Job = tuple[Path, str, dict[str, Any], int]
+
+
+def train(job: Job) -> float:
+    """Trains with the file in agents/ and some changes. Returns the CPU minutes that it took."""
+    folder, kind, changes, seed = job
+    timing = folder / "cpu_minutes.json"
+    if not timing.exists():
+        config = merge(read_toml(_AGENTS / f"{kind.replace('-', '_')}.toml"), changes)
+        start_s = time.process_time()
+        tf_gym.train(kind, folder, config=config, seed=seed, resume=folder.exists())
+        write_text(timing, json.dumps((time.process_time() - start_s) / 60))
+    return json.loads(timing.read_text())
+
+
+def seeds(session: Session) -> str:
+    """Each script in agents/ on three seeds. Seed 0 is the shipped run."""
+    jobs = {
+        f"`{kind}`, seed {seed}": (session.runs / f"{kind}-{seed}", kind, {}, seed)
+        for kind in LEARNED
+        for seed in range(3)
+    }
+    return _report(session, jobs, 256, ("tiresias", "hived"))
+
+
+def short(session: Session) -> str:
+    """A few minutes of each."""
+    jobs = {
+        f"`{kind}`, {_SHORT_STEPS[kind]:,} steps": _short(session, kind, {}, 0) for kind in LEARNED
+    }
+    return _report(session, jobs, 64, ("tiresias",))
+
+
+def ablations(session: Session) -> str:
+    """Short DL-AMCC runs with one thing taken away."""
+    jobs = {
+        name: _short(session, "dl-amcc", changes, index)
+        for index, (name, changes) in enumerate(_ABLATIONS.items())
+    }
+    run_tasks(train, list(jobs.values()), session.workers)
+    tables = session.play("default", {n: job[0] for n, job in jobs.items()}, 64, ("tiresias",))
+    rows = [
+        (
+            name,
+            f"{edp(tables, 'tiresias', name):.3f}",
+            against(tables, "tiresias", name, "As shipped"),
+        )
+        for name in jobs
+    ]
+    return table(("Inputs and loss", "EDP", "Against the first row"), rows)
+
+
+def _short(session: Session, kind: str, changes: dict[str, Any], index: int) -> Job:
+    return session.runs / f"{kind}-short-{index}", kind, changes | {"steps": _SHORT_STEPS[kind]}, 0
+
+
+def _report(
+    session: Session, jobs: dict[str, Job], episodes: int, placements: tuple[str, ...]
+) -> str:
+    minutes = run_tasks(train, list(jobs.values()), session.workers)
+    tables = session.play("default", {n: job[0] for n, job in jobs.items()}, episodes, placements)
+    rows = [
+        (name, f"{spent:.1f}", *(against(tables, placement, name) for placement in placements))
+        for name, spent in zip(jobs, minutes, strict=True)
+    ]
+    return table(("Run", "CPU minutes", *(f"EDP, {placement}" for placement in placements)), rows)

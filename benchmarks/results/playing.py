@@ -1,0 +1,68 @@
+"""Playing controllers on the test split, and writing ratios."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tf_gym.evaluation.contest import Contest
+from tf_gym.evaluation.episodes import episode_numbers
+from tf_gym.evaluation.statistics import paired_edp
+from tf_gym.scenario.loading import ScenarioLike, load_scenario
+
+PLACEMENTS = ("tiresias", "hived")
+LEARNED = ("dl-amcc", "ppo")
+EVERY = ("tuned", "zeus", "pid", *LEARNED, "oracle")
+Tables = dict[tuple[str, str], np.ndarray]
+
+
+class Session(NamedTuple):
+    """How many processes to use, and where training runs are kept."""
+
+    workers: int
+    runs: Path
+
+    def play(
+        self,
+        scenario: ScenarioLike,
+        controllers: Sequence[str] | Mapping[str, Any],
+        episodes: int,
+        placements: Sequence[str] = PLACEMENTS,
+        split: str = "test",
+    ) -> Tables:
+        """Each controller's and `static`'s episodes, by placement and label."""
+        named = controllers if isinstance(controllers, Mapping) else {c: c for c in controllers}
+        entries = {label: [what] for label, what in {"static": "static", **named}.items()}
+        pairs = [(placement, label) for placement in placements for label in entries]
+        contest = Contest(load_scenario(scenario), split, entries)
+        return dict(contest.play(pairs, episode_numbers(episodes), self.workers, None, None))
+
+
+def edp(tables: Tables, placement: str, label: str, against: str = "static") -> float:
+    """A controller's EDP ratio."""
+    return paired_edp(tables[placement, label], tables[placement, against]).value
+
+
+def interval(ours: np.ndarray, theirs: np.ndarray) -> str:
+    """An EDP ratio with its 95% interval."""
+    return "{:.3f} ({:.3f}–{:.3f})".format(*paired_edp(ours, theirs))
+
+
+def against(tables: Tables, placement: str, label: str, baseline: str = "static") -> str:
+    """A controller's EDP ratio with its 95% interval."""
+    return interval(tables[placement, label], tables[placement, baseline])
+
+
+def pooled(table: np.ndarray, top: str, bottom: str) -> float:
+    """One sum over another."""
+    return float(table[top].sum() / table[bottom].sum())
+
+
+def philly_trace() -> Path:
+    """The Philly trace among the public measurements."""
+    path = Path(os.getenv("TF_GYM_DATA", "")) / "traces" / "philly.csv"
+    if not path.is_file():
+        raise SystemExit("Set TF_GYM_DATA to the folder of measurements: see docs/validation.md.")
+    return path

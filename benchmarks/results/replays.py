@@ -1,0 +1,23 @@
+"""The whole Philly trace, replayed to the end."""
+
+from benchmarks.results.playing import Session, philly_trace
+from benchmarks.validation.page import table
+from tf_gym import load_scenario
+from tf_gym.evaluation import replay as replaying
+from tf_gym.evaluation.replay_jobs import Selection
+
+
+def replay(session: Session) -> str:
+    """All 82,247 jobs under the whole HiveD scheduler, with and without tuned power limits."""
+    scenario = load_scenario({"control": {"levers": "power"}}, trace=philly_trace())
+    plan = replaying.Plan(["hived"], ["static", "tuned"], guesses=False)
+    rows = [
+        (
+            *(f"`{row['controller']}`", f"{row['jobs']:,}", f"{row['mean_jct_s'] / 3600:,.1f}"),
+            *(f"{row['makespan_s'] / 86400:.1f}", f"{row['energy_j'] / 3.6e9:.1f}"),
+            *(f"{row['edp_ratio']:.3f}", f"{row['slowdown_p95']:.3f}"),
+        )
+        for row in replaying.replay(scenario, plan, Selection(), session.workers).rows()
+    ]
+    header = ("Controller", "Jobs", "Mean completion, h", "Makespan, days", "Energy, MWh", "EDP")
+    return table((*header, "Slowdown, 95th percentile"), rows)

@@ -1,0 +1,44 @@
+"""Keeping every job within a slowdown budget."""
+
+import math
+
+import numpy as np
+
+from tf_gym.controllers.planning.rollout import Rollouts
+from tf_gym.controllers.planning.search import Search
+from tf_gym.sim.control import NODE_ACTIONS, POWER
+
+# The shares of the allowance that a plan aims for, and that a rollout may show. Episodes vary
+# about a plan, so the rest is kept back.
+_AIMED, _ACCEPTED = 0.4, 0.7
+_MOST_TIGHTENINGS = 8
+
+
+def aim_for(max_slowdown: float | None) -> float:
+    """The slowdown to plan for."""
+    return math.inf if max_slowdown is None else 1.0 + _AIMED * (max_slowdown - 1.0)
+
+
+def plan_within(
+    max_slowdown: float,
+    search: Search,
+    rollouts: Rollouts,
+    world: np.ndarray,
+    action: np.ndarray,
+    budgets: np.ndarray,
+) -> np.ndarray:
+    """Improves `action` until rollouts agree that it keeps the budget, or else gives no control.
+
+    The forecast can be far out for one job, so each job has its own budget in the forecast.
+    `budgets`, (jobs,), is tightened in place for those that the rollouts find too slow.
+    """
+    no_control = np.zeros_like(action)
+    no_control[POWER::NODE_ACTIONS] = 1
+    static = rollouts.try_action(world, no_control).work_gpu_s
+    for _ in range(_MOST_TIGHTENINGS):
+        action = search.improve(world, action, 2, budgets)
+        slowdowns = static / rollouts.try_action(world, action).work_gpu_s
+        if (slowdowns <= 1.0 + _ACCEPTED * (max_slowdown - 1.0)).all():
+            return action
+        budgets *= np.minimum(1.0, aim_for(max_slowdown) / slowdowns)
+    return no_control
