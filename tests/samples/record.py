@@ -1,0 +1,138 @@
+"""Records what tests/test_promises.py holds the product to.
+
+python -m tests.samples.record surface       after adding a public name, key or flag
+python -m tests.samples.record trajectory    only for an environment that is not yet released
+python -m tests.samples.record formats       only for formats that are not yet released
+"""
+
+import inspect
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import typer
+
+import tf_gym
+import tf_gym.runtime
+from tf_gym.cli.main import app
+from tf_gym.envs.view import ClusterView
+from tf_gym.scenario.loading import preset_names
+
+SAMPLES = Path(__file__).parent
+# Short, because rounding differs between processors and contention amplifies it.
+STEPS = 6
+TINY_RUN = {
+    "inputs": {"features": ["power", "limit"], "frames": 1},
+    "variations": [{}],
+    "episode_steps": 8,
+    "val_episodes": 2,
+    "batch_size": 16,
+}
+LEARNERS = {"ppo": {"hidden": [4], "envs": 2}, "dl-amcc": {"hidden": [4, 4, 4], "rounds": 1}}
+
+
+def call(name, function):
+    """A name with its parameters and their defaults."""
+    parameters = inspect.signature(function).parameters.values()
+    bare = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
+    return f"{name}{inspect.Signature(bare)}"
+
+
+def members(name, kind):
+    public = {key: value for key, value in vars(kind).items() if not key.startswith("_")}
+    for key, value in public.items():
+        yield call(f"{name}.{key}", value) if inspect.isfunction(value) else f"{name}.{key}"
+
+
+def settings(prefix, values):
+    for key, value in values.items():
+        if isinstance(value, dict) and value and all(map(str.isidentifier, value)):
+            yield from settings(f"{prefix}.{key}", value)
+        else:
+            yield f"{prefix}.{key} = {json.dumps(value)}"
+
+
+def flags(name, command):
+    yield from (f"{name} {option}" for parameter in command.params for option in parameter.opts)
+    for word, below in getattr(command, "commands", {}).items():
+        yield from flags(f"{name} {word}", below)
+
+
+def surface():
+    """Every public name, signature, setting, preset, info key and flag, one a line."""
+    lines = []
+    for module in (tf_gym, tf_gym.runtime):
+        for key in module.__all__:
+            name, value = f"{module.__name__}.{key}", getattr(module, key)
+            plain = value is tf_gym.Scenario or not callable(value)
+            lines += [name] if plain else [call(name, value)]
+            lines += members(name, value) if inspect.isclass(value) and not plain else []
+    env, envs = gym.make("Thunderfield-v0").unwrapped, gym.make_vec("Thunderfield-v0")
+    lines += [call("gym.make", type(env)), call("gym.make_vec", type(envs))]
+    lines += members("env.unwrapped", ClusterView)
+    lines += [f"info {key}" for key in env.reset(seed=0)[1]]
+    lines += [f"feature {index:02} {name}" for index, name in enumerate(env.node_features)]
+    lines += settings("scenario", tf_gym.Scenario().model_dump(mode="json"))
+    lines += [
+        f"preset {name} {tf_gym.load_scenario(name).fingerprint()}" for name in preset_names()
+    ]
+    lines += flags("tf-gym", typer.main.get_command(app))
+    return sorted(lines)
+
+
+def trajectory(placement):
+    """Rewards, infos and the newest readings of a few steps of `default`."""
+    env = gym.make("Thunderfield-v0", placement=placement).unwrapped
+    env.reset(seed=0)
+    actions = np.sin(np.arange(STEPS * 128.0).reshape(STEPS, 128) ** 2)
+    observations, rewards, _, _, infos = zip(*map(env.step, actions), strict=True)
+    cluster, nodes = env.split_observation(np.array(observations))
+    return {
+        "rewards": list(rewards),
+        "cluster": cluster[:, 0].ravel().tolist(),
+        "feature_means": nodes[:, :, 0].mean(axis=1).ravel().tolist(),
+        "node_means": nodes[-1].mean(axis=(1, 2)).tolist(),
+    } | {key: [info[key] for info in infos] for key in infos[0]}
+
+
+def actions_of(run):
+    """What a run folder's controller does on made-up telemetry."""
+    env = gym.make("Thunderfield-v0", scenario="small")
+    obs = 0.4 + 0.4 * np.sin(np.arange(env.observation_space.shape[0], dtype=float) ** 2)
+    return tf_gym.load_controller(str(run), env).predict(np.float32(obs))[0].tolist()
+
+
+def compare_into(folder):
+    tf_gym.compare({"static": "static"}, scenario="small", episodes=2, logdir=folder)
+
+
+def write_lists(path, lists):
+    rounded = {key: [float(f"{value:.7g}") for value in values] for key, values in lists.items()}
+    rows = ",\n".join(f'"{key}": {json.dumps(values)}' for key, values in rounded.items())
+    path.write_text(f"{{\n{rows}\n}}\n")
+
+
+def record_formats(scratch):
+    compare_into(scratch / "compare")
+    for name in ("table.csv", "episodes.csv"):
+        shutil.copy(scratch / "compare" / name, SAMPLES)
+    for kind, config in LEARNERS.items():
+        tf_gym.train(kind, scratch / kind, scenario="small", config=TINY_RUN | config, steps=32)
+        logs = shutil.ignore_patterns("events.*")
+        shutil.copytree(scratch / kind, SAMPLES / kind, ignore=logs, dirs_exist_ok=True)
+    write_lists(SAMPLES / "actions.json", {kind: actions_of(SAMPLES / kind) for kind in LEARNERS})
+
+
+if __name__ == "__main__":
+    if "surface" in sys.argv:
+        (SAMPLES / "surface.txt").write_text("\n".join(surface()) + "\n")
+    if "trajectory" in sys.argv:
+        for placement in ("tiresias", "hived"):
+            write_lists(SAMPLES / f"trajectory-{placement}.json", trajectory(placement))
+    if "formats" in sys.argv:
+        with tempfile.TemporaryDirectory() as folder:
+            record_formats(Path(folder))
