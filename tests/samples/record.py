@@ -87,7 +87,8 @@ def surface():
 def trajectory(placement):
     """Rewards, infos and the newest readings of a few steps of `default`."""
     env = gym.make("Thunderfield-v0", placement=placement).unwrapped
-    env.reset(seed=0)
+    # With this seed, jobs cross pods under both placements.
+    env.reset(seed=4)
     actions = np.sin(np.arange(STEPS * 128.0).reshape(STEPS, 128) ** 2)
     observations, rewards, _, _, infos = zip(*map(env.step, actions), strict=True)
     cluster, nodes = env.split_observation(np.array(observations))
