@@ -162,6 +162,19 @@ def test_from_and_to_choose_by_submission(rows, trace, window, jobs):
     assert rows(*trace(SACCT), "--nominal", *window)["fifo", "static"]["jobs"] == jobs
 
 
+def test_what_a_controller_prints_stays_out_of_the_json(rows, trace, tmp_path, monkeypatch):
+    (tmp_path / "chatty_replay.py").write_text(
+        "import tf_gym\n"
+        "def build(env):\n"
+        "    print('hello')\n"
+        "    return tf_gym.load_controller('static', env)\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    options = "--schedulers", "fifo", "--controllers", "chatty_replay:build", "--no-guesses"
+    table = rows(*trace(f"{HEADER}a,0,1,5,,,\n"), *options, "--set", "control.levers=power")
+    assert table["fifo", "chatty_replay:build"]["edp_ratio"] == pytest.approx(1)
+
+
 def test_jobs_out_keeps_text_as_text_and_never_overwrites(cli, trace, tmp_path):
     out, jobs = tmp_path / "jobs.csv", trace(f"{HEADER}x,0,1,5,,,\n=1+1,10,8,100,gpt2,[red]x,\n")
     args = "replay", *jobs, "--nominal", "--schedulers", "fifo", "--from", 5, "--jobs-out", out

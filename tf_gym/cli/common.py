@@ -4,7 +4,7 @@ import json
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -80,13 +80,15 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None
 
 @contextmanager
 def progress(label: str) -> Iterator[Callable[[float], None]]:
-    """Shows progress on standard error. Yields a function that takes the share done."""
+    """Shows progress on standard error. Yields a function that takes the share done.
+
+    Whatever the work prints, as a user's controller may, goes there too and stays out of the JSON.
+    """
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), TimeElapsedColumn())
     tenths = 0
-    with Progress(
-        *columns, console=console, transient=True, disable=not sys.stderr.isatty()
-    ) as bar:
+    bar = Progress(*columns, console=console, transient=True, disable=not sys.stderr.isatty())
+    with redirect_stdout(sys.stderr), bar:
         task = bar.add_task(label, total=1.0)
 
         def report(share: float) -> None:

@@ -1,10 +1,8 @@
 """`tf-gym compare`."""
 
-import contextlib
 import math
 import os
 import shlex
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -57,8 +55,7 @@ def compare(
     labelled = _parse_controllers(controllers)
     folder = claim_folder(logdir or Path("runs"), inside=logdir is None)
     try:
-        # Whatever a user's controller prints must stay out of the JSON.
-        with contextlib.redirect_stdout(sys.stderr), common.progress("Comparing") as report:
+        with common.progress("Comparing") as report:
             table = comparison.compare(
                 labelled,
                 scenario=settings,
