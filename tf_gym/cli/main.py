@@ -53,7 +53,7 @@ def _show_warning(message: Warning | str, *_where: Any, **_options: Any) -> None
 
 
 def main(args: list[str] | None = None) -> None:
-    """Runs a command. Bad input exits 2, a failing disk 1 and Ctrl-C 130."""
+    """Runs a command. Bad input exits 2, a failing disk or worker 1, and Ctrl-C 130."""
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
@@ -61,6 +61,9 @@ def main(args: list[str] | None = None) -> None:
     except InputError as error:
         say(f"Error: {error}", err=True)
         sys.exit(2)
+    except ChildProcessError as error:
+        say(f"Error: {error}", err=True)
+        sys.exit(1)
     except OSError as error:
         say(f"Error: {error}. Finished work is kept; check the disk and run again.", err=True)
         sys.exit(1)
