@@ -19,7 +19,7 @@ from tf_gym.workload.runs import Window
 
 SPLITS = ("train", "val", "test")
 MOMENTS = 32
-# The simulator may look a little past an episode's last step.
+# Covers the time in which an episode settles before its stack fills: some seconds and one step.
 MARGIN_S = 30.0
 # Of a generated history: this many mean durations warm it up, and as many again hold its moments.
 WARM_UP_DURATIONS = 50
@@ -74,7 +74,8 @@ def episode_pool(scenario: Scenario, placement: str, split: str) -> EpisodePool:
 
 def _span_s(scenario: Scenario) -> float:
     control = scenario.control
-    return (control.stack + control.episode_steps) * control.step_s + MARGIN_S
+    margin_s = max(MARGIN_S, 2 * control.step_s)
+    return (control.stack + control.episode_steps) * control.step_s + margin_s
 
 
 @functools.lru_cache(maxsize=12)
