@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import least_squares
 
+from tf_gym.cluster.fabric import BYTES_PER_GBIT
 from tf_gym.importers.nccl import Timing
 from tf_gym.scenario.cluster import MAX_GPUS_PER_NODE
 from tf_gym.sim.timing import bucket_count, flat_allreduce_s, nic_share
@@ -16,7 +17,6 @@ from tf_gym.support.errors import InputError
 CHUNK_BYTES = 4 * 2**20
 # NCCL changes protocol for messages much smaller than a gradient bucket, so they are left out.
 SMALL_BYTES = 8 * 2**20
-BYTES_PER_GBIT = 1e9 / 8
 # A measurement missed by more than this share counts less.
 _OUTLIER = 0.02
 

@@ -4,7 +4,7 @@ import math
 import re
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -14,7 +14,6 @@ from tf_gym.scenario.cluster import MAX_GPUS_PER_NODE, MAX_NODES
 from tf_gym.scenario.curves import MAX_WATTS, Curve
 from tf_gym.scenario.gpus import FAMILIES, GPUS
 from tf_gym.scenario.loading import load_scenario
-from tf_gym.scenario.scenario import Scenario
 from tf_gym.support.errors import InputError, unknown
 
 if TYPE_CHECKING:
@@ -184,16 +183,12 @@ def _words(summary: dict[str, float]) -> str:
     return f"median {summary['median']:.1%}, worst {summary['worst']:.1%}"
 
 
-def _save(into: Path, values: dict[str, Any], source: str) -> Scenario:
+def _save_curve(into: Path, curve: Curve, gpu: str | None, family: str, source: str) -> None:
     from tf_gym.importers.site import update_site
 
-    return update_site(into, values, source)
-
-
-def _save_curve(into: Path, curve: Curve, gpu: str | None, family: str, source: str) -> None:
     known = into.suffix.lower() == ".toml" and into.exists()
     gpu = (gpu or load_scenario(into if known else "default").cluster.gpu).lower()
-    site = _save(into, {"power": {"curves": {gpu: {family: curve.model_dump()}}}}, source)
+    site = update_site(into, {"power": {"curves": {gpu: {family: curve.model_dump()}}}}, source)
     if gpu not in {rack.gpu or site.cluster.gpu for rack in site.cluster.layout}:
         warnings.warn(f"{into} has no {gpu} yet. Set cluster.gpu to use this curve.", stacklevel=1)
     if curve.top_w != GPUS[gpu].default_w:
@@ -206,7 +201,9 @@ def _save_curve(into: Path, curve: Curve, gpu: str | None, family: str, source: 
 
 
 def _save_links(into: Path, fit: "NetworkFit", source: str) -> None:
-    cluster = _save(into, {"cluster": fit.settings()}, source).cluster
+    from tf_gym.importers.site import update_site
+
+    cluster = update_site(into, {"cluster": fit.settings()}, source).cluster
     if fit.gpus_across is None:
         return
     if fit.gpus_across != cluster.gpus_per_node:
