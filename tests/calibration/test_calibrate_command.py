@@ -3,18 +3,11 @@ import math
 import numpy as np
 import pytest
 
+from tests.sim.helpers import CALM
 from tf_gym.scenario.loading import load_scenario
 from tf_gym.sim.simulator import Simulator, hand_placed
 
 HEADER = "power_limit,time,average_power\n"
-QUIET = {
-    "disturbances": {
-        "traffic": {"share": 0},
-        "stragglers": {"share": 0},
-        "gpu_spread": 0,
-        "compute_jitter": 0,
-    }
-}
 
 
 def true_time(limit_w):
@@ -46,7 +39,7 @@ def ring_log(tmp_path, nccl_log):
 
 def run_alone(site, job, power_action):
     """The simulated job's iteration time, and its mean power, once its limit has settled."""
-    scenario = load_scenario(site, QUIET)
+    scenario = load_scenario(site, {"disturbances": CALM})
     simulator = Simulator(scenario)
     simulator.start(hand_placed(job))
     for second in range(1, 6):

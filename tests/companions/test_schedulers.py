@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from benchmarks.companions.powerflow import MeteredMachines
 from tests.scheduling.helpers import assert_sound, job_lists, one_rack, run, runs_of, table
+from tests.sim.helpers import CALM
 from tf_gym.cluster.fabric import build_fabric
 from tf_gym.envs.live import LiveCluster
 from tf_gym.evaluation.replay import SCHEDULERS
@@ -15,7 +16,6 @@ from tf_gym.scheduling.fairness import dominant_share_fairness
 from tf_gym.scheduling.gpu_use import load_sharing
 from tf_gym.scheduling.interface import Setup, play
 
-CALM = {"traffic": {"share": 0}, "stragglers": {"share": 0}, "gpu_spread": 0, "compute_jitter": 0}
 MIXED = {"racks": [{"nodes": 2, "gpu": g} for g in ("k80", "v100", "p100")], "gpus_per_node": 2}
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import tf_gym
+from tests.sim.helpers import CALM
 from tf_gym.controllers.oracle import Oracle
 from tf_gym.controllers.planning.rollout import Rollouts
 from tf_gym.envs.live import LiveCluster
@@ -12,8 +13,6 @@ from tf_gym.evaluation.episodes import play_episodes
 from tf_gym.evaluation.statistics import paired_edp
 from tf_gym.sim.simulator import hand_placed
 from tf_gym.sim.state import World
-
-CALM = {"traffic": {"share": 0}, "stragglers": {"share": 0}, "gpu_spread": 0, "compute_jitter": 0}
 
 
 def running(*jobs, **control):

@@ -1,18 +1,12 @@
 import pytest
 
+from tests.sim.helpers import CALM
 from tf_gym.pareto.simulated import Job, find_job, run_job, simulated_problem
 from tf_gym.scenario.gpus import GPUS
 from tf_gym.scenario.loading import load_scenario
 from tf_gym.scenario.models import MODELS
 
-QUIET = {
-    "disturbances": {
-        "traffic": {"share": 0},
-        "stragglers": {"share": 0},
-        "gpu_spread": 0,
-        "compute_jitter": 0,
-    }
-}
+QUIET = {"disturbances": CALM}
 JOB = Job("job", "gpt2", batches=8000)
 
 
