@@ -3,12 +3,10 @@
 Run with TF_GYM_DATA set: python -m benchmarks.fit_philly
 """
 
-import os
-from pathlib import Path
-
 import numpy as np
 from scipy import stats
 
+from benchmarks.data import data_folder
 from tf_gym.importers.trace import read_trace
 from tf_gym.workload.trace import Trace
 
@@ -41,7 +39,7 @@ def fit(trace: Trace) -> dict:
 
 def main() -> None:
     """Prints the settings, then quantiles of the trace beside the fit's."""
-    trace = read_trace(Path(os.environ["TF_GYM_DATA"]) / "traces" / "philly.csv")
+    trace = read_trace(data_folder() / "traces" / "philly.csv")
     fitted = fit(trace)
     for key, value in fitted.items():
         print(f"{key} = {value}")

@@ -4,7 +4,6 @@ Run with TF_GYM_DATA set: python -m benchmarks.pareto
 It prints the tables of docs/pareto.md and redraws its picture.
 """
 
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +14,7 @@ import torch
 from matplotlib.figure import Figure
 from scipy import stats
 
+from benchmarks.data import data_folder
 from tf_gym.cli.common import progress
 from tf_gym.pareto.embedding import Encoder
 from tf_gym.pareto.fronts import TrueFront
@@ -40,7 +40,7 @@ PICTURE = Path(__file__).parents[1] / "docs" / "images" / "pareto.png"
 
 def problems() -> Iterator[tuple[str, Problem]]:
     """Every job, with its suite's name."""
-    path = Path(os.environ["TF_GYM_DATA"]) / "power" / "zeus" / "summary_power_v100.csv"
+    path = data_folder() / "power" / "zeus" / "summary_power_v100.csv"
     # One network was swept with two optimisers. As two jobs, each would give the other away.
     table = read_measurements(path, job_by=("dataset", "network"))
     for job in rows_by_job(table):

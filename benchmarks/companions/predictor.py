@@ -6,13 +6,13 @@ files that ship in tf_gym/scheduling.
 
 import argparse
 import json
-import os
 from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import save
 from scipy.optimize import minimize
 
+from benchmarks.data import data_folder
 from tf_gym.cli.common import print_table
 from tf_gym.scheduling import gpu_use
 from tf_gym.scheduling.gpu_use import MEASURED_GPUS, GavelJob, features, predict_use
@@ -140,7 +140,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--write", action="store_true", help="replace the shipped files")
     write = parser.parse_args().write
-    slowdown = read_slowdowns(os.environ["TF_GYM_DATA"])
+    slowdown = read_slowdowns(data_folder())
     pairs = pair_slowdowns(slowdown)
     each = np.eye(INPUTS[..., 0].size).reshape(*INPUTS.shape[:2], -1)
     tensors = {"slowdown": slowdown, "measured_use": fit_table(pairs, each, 0.0)}

@@ -1,11 +1,10 @@
 """Regenerates the tables and plots of docs/validation.md and docs/catalogues.md."""
 
 import argparse
-import os
 import sys
 from importlib import import_module
-from pathlib import Path
 
+from benchmarks.data import data_folder
 from benchmarks.validation import allreduce, listing, page, paper, power, steps
 
 MEASURED = {"power": power, "allreduce": allreduce, "steps": steps, "catalogues": listing}
@@ -14,10 +13,10 @@ REFERENCES = ("simgrid", "testbed")
 PARTS = (*MEASURED, "paper", *REFERENCES)
 
 
-def blocks(part: str, data: Path) -> dict[str, str]:
+def blocks(part: str) -> dict[str, str]:
     """One part's Markdown, by the name of the block that holds it."""
     if part in MEASURED:
-        return MEASURED[part].blocks(data)
+        return MEASURED[part].blocks(data_folder())
     if part in REFERENCES:
         return {part: import_module(f"benchmarks.{part}.report").section()}
     return paper.blocks()
@@ -27,13 +26,10 @@ def main() -> None:
     """Runs the chosen parts, and saves each as soon as it is done."""
     parser = argparse.ArgumentParser(prog="python -m benchmarks.validation", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="parts to run")
-    parts, data = parser.parse_args().only, Path(os.getenv("TF_GYM_DATA", ""))
-    if MEASURED.keys() & set(parts) and not (data / "power").is_dir():
-        parser.error("set TF_GYM_DATA to the folder of measurements: see docs/validation.md")
-    for part in parts:
+    for part in parser.parse_args().only:
         print(f"Regenerating {part}", file=sys.stderr)
         name = "catalogues.md" if part == "catalogues" else "validation.md"
-        page.fill(page.DOCS / name, blocks(part, data))
+        page.fill(page.DOCS / name, blocks(part))
 
 
 if __name__ == "__main__":
