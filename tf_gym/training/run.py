@@ -40,14 +40,14 @@ class Run:
 
     def __init__(
         self,
-        folder: str | Path,
+        folder: Path,
         kind: Kind,
         settings: TrainingSettings,
         scenario: Scenario,
         seed: int,
         resume: bool,
     ) -> None:
-        self.folder = Path(folder)
+        self.folder = folder
         self.scenario, self.seed = scenario, seed
         self._kind, self._settings = kind, settings
         wanted = {

@@ -69,11 +69,11 @@ def train(
     try:
         if controller == "ppo":
             ppo = PpoSettings.parse(values, origin)
-            run = Run(out, "ppo", ppo, chosen, seed, resume)
+            run = Run(Path(out), "ppo", ppo, chosen, seed, resume)
             weights = train_ppo(run, ppo, on_progress)
         else:
             dl_amcc = DlAmccSettings.parse(values, origin)
-            run = Run(out, "dl-amcc", dl_amcc, chosen, seed, resume)
+            run = Run(Path(out), "dl-amcc", dl_amcc, chosen, seed, resume)
             weights = train_dl_amcc(run, dl_amcc, on_progress, workers, ray)
     finally:
         torch.set_num_threads(threads)
