@@ -1,7 +1,5 @@
 """`tf-gym plot`."""
 
-import contextlib
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -38,8 +36,7 @@ def plot(
     env = ThunderfieldEnv(
         common.scenario_from(scenario, trace, assignments), placement, split=split
     )
-    # Whatever a user's controller prints must stay out of the JSON.
-    with contextlib.redirect_stdout(sys.stderr), common.progress("Playing") as report:
+    with common.progress("Playing") as report:
         without, ours = episode_plot.record_pair(
             env, load_controller(controller, env), episode, report
         )
