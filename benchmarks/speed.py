@@ -21,9 +21,9 @@ import torch
 from stable_baselines3 import PPO
 
 import tf_gym
+from benchmarks import page
 from benchmarks.simgrid import reference
 from benchmarks.simgrid import speed as simgrid
-from benchmarks.validation import page
 from tf_gym.scheduling.pools import episode_pool
 from tf_gym.training.ppo import build_ppo, learn_rollout
 from tf_gym.training.settings import PpoSettings

@@ -4,9 +4,9 @@ import argparse
 import sys
 from pathlib import Path
 
+from benchmarks import page
 from benchmarks.results import bursts, comparisons, learning, replays, sweeps
 from benchmarks.results.playing import Session
-from benchmarks.validation import page
 
 PARTS = {
     "default": comparisons.default,

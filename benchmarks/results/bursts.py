@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.stats import mannwhitneyu
 
+from benchmarks.page import table
 from benchmarks.results.playing import Session
-from benchmarks.validation.page import table
 from tf_gym.controllers.learned import shipped_dl_amcc
 from tf_gym.envs.single import ThunderfieldEnv
 from tf_gym.training.labels import BURST_SHARE, LeadJobs

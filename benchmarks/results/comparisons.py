@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from benchmarks.page import table
 from benchmarks.results.playing import (
     EVERY,
     LEARNED,
@@ -15,7 +16,6 @@ from benchmarks.results.playing import (
     philly_trace,
     pooled,
 )
-from benchmarks.validation.page import table
 from tf_gym import analytic_edp, load_scenario
 from tf_gym.controllers.oracle import Oracle
 from tf_gym.controllers.tuned import Tuned

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import tf_gym
+from benchmarks.page import table
 from benchmarks.results.playing import LEARNED, Session, against, edp
-from benchmarks.validation.page import table
 from tf_gym.envs.observation import CLUSTER_FEATURES
 from tf_gym.evaluation.parallel import run_tasks
 from tf_gym.scenario.loading import merge, read_toml

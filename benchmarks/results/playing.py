@@ -1,12 +1,12 @@
 """Playing controllers on the test split, and writing ratios."""
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from benchmarks.data import data_folder
 from tf_gym.evaluation.contest import Contest
 from tf_gym.evaluation.episodes import episode_numbers
 from tf_gym.evaluation.statistics import paired_edp
@@ -62,7 +62,4 @@ def pooled(table: np.ndarray, top: str, bottom: str) -> float:
 
 def philly_trace() -> Path:
     """The Philly trace among the public measurements."""
-    path = Path(os.getenv("TF_GYM_DATA", "")) / "traces" / "philly.csv"
-    if not path.is_file():
-        raise SystemExit("Set TF_GYM_DATA to the folder of measurements: see docs/validation.md.")
-    return path
+    return data_folder() / "traces" / "philly.csv"

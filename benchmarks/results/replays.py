@@ -1,7 +1,7 @@
 """The whole Philly trace, replayed to the end."""
 
+from benchmarks.page import table
 from benchmarks.results.playing import Session, philly_trace
-from benchmarks.validation.page import table
 from tf_gym import load_scenario
 from tf_gym.evaluation import replay as replaying
 from tf_gym.evaluation.replay_jobs import Selection

@@ -2,8 +2,8 @@
 
 from matplotlib.figure import Figure
 
+from benchmarks import page
 from benchmarks.results.playing import LEARNED, Session, edp, pooled
-from benchmarks.validation import page
 
 _NAMES = ("tuned", *LEARNED, "oracle")
 _EPISODES = 16

@@ -4,8 +4,9 @@ import argparse
 import sys
 from importlib import import_module
 
+from benchmarks import page
 from benchmarks.data import data_folder
-from benchmarks.validation import allreduce, listing, page, paper, power, steps
+from benchmarks.validation import allreduce, listing, paper, power, steps
 
 MEASURED = {"power": power, "allreduce": allreduce, "steps": steps, "catalogues": listing}
 # Each of these writes a whole section.

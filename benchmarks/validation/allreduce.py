@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.validation import page
+from benchmarks import page
 from tf_gym.calibration.network import fit_network
 from tf_gym.importers.nccl import Timing, read_logs
 

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.validation import catalogue, page
+from benchmarks import page
+from benchmarks.validation import catalogue
 from tf_gym.calibration.power import PowerFit
 from tf_gym.scenario.gpus import FAMILIES, GPUS
 from tf_gym.scenario.models import MODELS

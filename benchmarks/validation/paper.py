@@ -2,7 +2,7 @@
 
 from scipy.optimize import brentq
 
-from benchmarks.validation import page
+from benchmarks import page
 from tf_gym.calibration.analytic import analytic_edp
 
 BETA, GAMMA, BURST_SHARE = 0.15, 0.10, 0.3

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.validation import measurements, page
+from benchmarks import page
+from benchmarks.validation import measurements
 from tf_gym.calibration.power import fit_power
 from tf_gym.importers.sweeps import Sweep
 from tf_gym.scenario.gpus import GPUS

@@ -7,7 +7,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy.optimize import least_squares
 
-from benchmarks.validation import measurements, page
+from benchmarks import page
+from benchmarks.validation import measurements
 from tf_gym.calibration.network import BYTES_PER_GBIT
 from tf_gym.scenario.cluster import Cluster
 from tf_gym.scenario.gpus import GPUS

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.validation import allreduce, catalogue, measurements, page, power, steps
+from benchmarks import page
+from benchmarks.validation import allreduce, catalogue, measurements, power, steps
 from tf_gym.calibration.network import fit_network
 from tf_gym.calibration.power import PowerFit
 from tf_gym.scenario.gpus import GPUS

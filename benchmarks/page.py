@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from tf_gym.support.files import atomic_path, write_text
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[1] / "docs"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
