@@ -11,6 +11,7 @@ from benchmarks.results.playing import Session
 PARTS = {
     "default": comparisons.default,
     "presets": comparisons.presets,
+    "hyperscale": comparisons.hyperscale,
     "sizes": comparisons.sizes,
     "paper": comparisons.paper,
     "budget": comparisons.budget,

@@ -58,17 +58,27 @@ def default(session: Session) -> str:
 def presets(session: Session) -> str:
     """Every controller on every other preset and on the Philly trace."""
     names = [name for name in preset_names() if name not in ("default", "hyperscale")]
-    cases = {f"`{name}`": (load_scenario(name), _FEW) for name in names}
-    cases["Philly trace"] = (load_scenario(trace=philly_trace()), _FEW)
-    cases["`hyperscale`"] = (load_scenario("hyperscale", {"control": {"episode_steps": 8}}), 2)
+    cases = {f"`{name}`": load_scenario(name) for name in names}
+    cases["Philly trace"] = load_scenario(trace=philly_trace())
     rows = []
-    for label, (scenario, episodes) in cases.items():
-        tables = session.play(scenario, EVERY, episodes)
+    for label, scenario in cases.items():
+        tables = session.play(scenario, EVERY, _FEW)
         for placement in PLACEMENTS:
             burst = pooled(tables[placement, "static"], "waited_gpu_s", "held_gpu_s")
             ratios = (f"{edp(tables, placement, name):.3f}" for name in EVERY)
             rows.append((label, placement, f"{burst:.2f}", *ratios))
     return table(("Scenario", "Placement", "Burst share", *(f"`{n}`" for n in EVERY)), rows)
+
+
+def hyperscale(session: Session) -> str:
+    """A glimpse of 16,384 GPUs. Under Tiresias the two searches would take hours."""
+    scenario = load_scenario("hyperscale", {"control": {"episode_steps": 16}})
+    rows = []
+    for placement, names in (("tiresias", ("zeus", "pid", *LEARNED)), ("hived", EVERY)):
+        tables = session.play(scenario, names, 2, (placement,))
+        ratios = (f"{edp(tables, placement, n):.3f}" if n in names else "not run" for n in EVERY)
+        rows.append((placement, *ratios))
+    return table(("Placement", *(f"`{name}`" for name in EVERY)), rows)
 
 
 def sizes(session: Session) -> str:

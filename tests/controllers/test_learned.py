@@ -51,10 +51,12 @@ def test_nodes_share_a_summary_exactly_when_they_share_a_lead_job():
     env = gym.make("Thunderfield-v0", placement="hived").unwrapped
     obs, _ = env.reset(seed=2)
     summaries = InputReader(env, Inputs()).rows(obs)[:, -23:]
-    large = [job.nodes for job in env.jobs() if job.gpus >= 16]
+    # A job with most of a node's GPUs leads it.
+    held = [(env.gpu_owners() == job.job_id).sum(1) for job in env.jobs() if job.gpus >= 16]
+    large = [np.flatnonzero(gpus > 4) for gpus in held]
     assert len(large) > 1
     for nodes in large:
-        assert (summaries[list(nodes)] == summaries[nodes[0]]).all()
+        assert (summaries[nodes] == summaries[nodes[0]]).all()
     assert len({summaries[nodes[0]].tobytes() for nodes in large}) == len(large)
 
 

@@ -16,7 +16,7 @@ _CHECK_S = 24.0
 # A budget that was tightened for earlier conditions eases by this factor at each new plan.
 _EASING = 1.02
 # Each plan lasts a few seconds and a job's slowdown is their mean, so one plan may show more.
-_LEEWAY = 1.8
+_LEEWAY = 1.5
 
 
 @dataclass
