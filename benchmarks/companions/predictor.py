@@ -6,6 +6,7 @@ files that ship in tf_gym/scheduling.
 
 import argparse
 import json
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -19,15 +20,16 @@ from tf_gym.scheduling.gpu_use import MEASURED_GPUS, GavelJob, features, predict
 from tf_gym.support.files import write_bytes, write_text
 
 # Parameters, forward multiply-adds a sample, and batch sizes. The first two are assumed: they are
-# worked out from each architecture's usual form, since Gavel's table gives only names and batches.
+# worked out from the settings in Gavel's training scripts and each architecture's usual form. An
+# A3C sample is one worker's 20 frames. A Transformer's is a pair of sentences, padded to 28 words.
 ARCHITECTURES = {
-    "A3C": (3.3e6, 1.0e9, (4,)),
+    "A3C": (3.3e6, 1.2e9, (4,)),
     "CycleGAN": (28.3e6, 360e9, (1,)),
     "LM": (14.0e6, 0.255e9, (5, 10, 20, 40, 80)),
     "Recommendation": (8.1e6, 8.1e6, (512, 1024, 2048, 4096, 8192)),
     "ResNet-18": (11.2e6, 0.556e9, (16, 32, 64, 128, 256)),
     "ResNet-50": (25.6e6, 4.09e9, (16, 32, 64, 128)),
-    "Transformer": (49e6, 0.74e9, (16, 32, 64, 128, 256)),
+    "Transformer": (49e6, 1.3e9, (16, 32, 64, 128, 256)),
 }
 JOBS = [
     GavelJob(model, batch, parameters, 6 * multiply_adds * batch)
@@ -79,7 +81,8 @@ def _loss(use, pairs):
     return (errors**2).sum() / count, use * (pull.sum(axis=1) + pull.sum(axis=2))
 
 
-def _descend(objective, start):
+def descend(objective, start):
+    """Minimises a function that returns its value and its gradient."""
     return minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": 200}).x
 
 
@@ -91,7 +94,7 @@ def fit_table(pairs, inputs, penalties):
         gradient = np.tensordot(pull, inputs, 2) + 2 * penalties * weights
         return loss + (penalties * weights**2).sum(), gradient
 
-    return np.exp(inputs @ _descend(objective, np.zeros(inputs.shape[-1])))
+    return np.exp(inputs @ descend(objective, np.zeros(inputs.shape[-1])))
 
 
 def _layers(flat):
@@ -112,7 +115,7 @@ def fit_network(pairs, penalty):
         gradient = np.r_[by_weight, back.sum(axis=(0, 1)), np.tensordot(pull, hidden), pull.sum()]
         return loss + (decay * flat**2).sum(), gradient + 2 * decay * flat
 
-    return _layers(_descend(objective, np.random.default_rng(0).normal(0, 0.3, len(decay))))
+    return _layers(descend(objective, np.random.default_rng(0).normal(0, 0.3, len(decay))))
 
 
 def network_use(pairs, penalty):
@@ -135,6 +138,58 @@ def choose_penalty(method, pairs, models):
     return min(PENALTIES, key=error)
 
 
+def fit_measured_use(pairs):
+    """A free use for each job on each GPU."""
+    each = np.eye(INPUTS[..., 0].size).reshape(*INPUTS.shape[:2], -1)
+    return fit_table(pairs, each, 0.0)
+
+
+def mean_use(pairs):
+    """One use for every job on every GPU."""
+    return fit_table(pairs, np.ones_like(INPUTS[..., :1]), 0.0)
+
+
+def left_out_squares(uses, pairs):
+    """Squared errors, (models, gpus, jobs, jobs), of the uses fitted without each model in turn."""
+    folds = zip(uses, ARCHITECTURES, strict=True)
+    return np.array([log_errors(use, split(pairs, model)[1]) ** 2 for use, model in folds])
+
+
+def unseen_use(uses):
+    """Each job's use from the fit that left its model out, which is what `predictive` is given."""
+    return sum(use * (model == MODEL) for use, model in zip(uses, ARCHITECTURES, strict=True))
+
+
+def difference_interval(ours, theirs):
+    """A 95% interval for the difference in RMS error, from resampling whole models."""
+    draws = np.random.default_rng(0).integers(len(ours), size=(10_000, len(ours)))
+
+    def rms(squares):
+        by_model = squares.reshape(len(squares), -1)
+        totals, counts = np.nansum(by_model, axis=1), np.isfinite(by_model).sum(axis=1)
+        return np.sqrt(totals[draws].sum(axis=1) / counts[draws].sum(axis=1))
+
+    return np.quantile(rms(ours) - rms(theirs), [0.025, 0.975])
+
+
+def report(uses, pairs):
+    """Prints each method's errors. `uses` has, for each, the fit without each model in turn."""
+    squares = {name: left_out_squares(fits, pairs) for name, fits in uses.items()}
+    stacked = np.array(list(squares.values()))
+    rows = {model: stacked[:, index] for index, model in enumerate(ARCHITECTURES)}
+    rows["all"] = stacked
+    rows |= {f"all, on {gpu}": stacked[:, :, index] for index, gpu in enumerate(MEASURED_GPUS)}
+    rows["both jobs unseen"] = [log_errors(unseen_use(fits), pairs) ** 2 for fits in uses.values()]
+    print(f"RMS error of the logarithm of a pair's slowdown; {np.isfinite(pairs).sum()} pairs")
+    print_table(
+        ("left out", *uses),
+        [(name, *(f"{np.sqrt(np.nanmean(s)):.4f}" for s in row)) for name, row in rows.items()],
+    )
+    for baseline in ("mean", "linear"):
+        low, high = difference_interval(squares["network"], squares[baseline])
+        print(f"network minus {baseline}, 95% interval: {low:+.3f} to {high:+.3f}")
+
+
 def main():
     """Prints the errors on each model left out."""
     parser = argparse.ArgumentParser(description=__doc__)
@@ -142,28 +197,20 @@ def main():
     write = parser.parse_args().write
     slowdown = read_slowdowns(data_folder())
     pairs = pair_slowdowns(slowdown)
-    each = np.eye(INPUTS[..., 0].size).reshape(*INPUTS.shape[:2], -1)
-    tensors = {"slowdown": slowdown, "measured_use": fit_table(pairs, each, 0.0)}
-    squares = {}
+    tensors = {"slowdown": slowdown, "measured_use": fit_measured_use(pairs)}
+    uses = defaultdict(list)
     for model in ARCHITECTURES:
-        seen, out = split(pairs, model)
+        seen, _ = split(pairs, model)
         others = [other for other in ARCHITECTURES if other != model]
         layers = fit_network(seen, choose_penalty(network_use, seen, others))
         tensors |= {f"{model}.{name}": layer for name, layer in layers.items()}
-        uses = (
-            fit_table(seen, np.ones_like(INPUTS[..., :1]), 0.0),
-            fit_table(seen, INPUTS[..., 3:], 0.0),
-            linear_use(seen, choose_penalty(linear_use, seen, others)),
-            predict_use(layers, INPUTS),
-            tensors["measured_use"],
-        )
-        squares[model] = np.array([log_errors(use, out)[np.isfinite(out)] ** 2 for use in uses])
-    squares["all"] = np.hstack(list(squares.values()))
-    print(f"RMS error of the logarithm of a pair's slowdown; {np.isfinite(pairs).sum()} pairs")
-    print_table(
-        ("left out", "mean", "mean by GPU", "linear", "network", "measured use (not left out)"),
-        [(name, *(f"{e:.4f}" for e in np.sqrt(s.mean(axis=1)))) for name, s in squares.items()],
-    )
+        uses["mean"].append(mean_use(seen))
+        uses["mean by GPU"].append(fit_table(seen, INPUTS[..., 3:], 0.0))
+        uses["linear"].append(linear_use(seen, choose_penalty(linear_use, seen, others)))
+        uses["network"].append(predict_use(layers, INPUTS))
+        uses["measured use (not left out)"].append(tensors["measured_use"])
+    report(uses, pairs)
+    print(f"{(pairs > 2).sum()} pairs are slower together than taking turns")
     if write:
         stored = {name: np.ascontiguousarray(value, "f4") for name, value in tensors.items()}
         write_bytes(gpu_use.TENSORS, save(stored))

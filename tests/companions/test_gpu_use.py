@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from benchmarks.companions import predictor
+from benchmarks.companions import predictor, predictor_search
 from tf_gym.scenario.loading import load_scenario
 from tf_gym.scheduling.gpu_use import load_sharing, predict_use, stand_ins
 from tf_gym.workload.generators import make_generator
@@ -48,3 +48,36 @@ def test_jobs_stand_in_by_family_or_at_random():
     nearest = {load_sharing().jobs[index].model for index in stand_ins(jobs, "nearest")}
     assert nearest == {"ResNet-50", "Transformer", "LM"}
     assert len(set(stand_ins(jobs, "gavel"))) == 26
+
+
+def test_each_jobs_unseen_use_comes_from_the_fit_without_its_model():
+    uses = [np.where(model == predictor.MODEL, 0.7, 9.0) for model in predictor.ARCHITECTURES]
+    assert predictor.unseen_use(uses) == pytest.approx(np.full(26, 0.7))
+
+
+def test_the_interval_resamples_models_and_not_pairs():
+    # Of two models, a quarter of the draws hold only the first, and a quarter only the second.
+    ours = np.repeat([[0.1**2], [0.5**2]], 100, axis=1)
+    interval = predictor.difference_interval(ours, np.full_like(ours, 0.2**2))
+    assert interval == pytest.approx([-0.1, 0.3])
+
+
+@pytest.mark.parametrize("form", [f for forms in predictor_search.FORMS.values() for f in forms])
+def test_every_searched_form_recovers_a_known_law_for_a_model_left_out(form):
+    use = 1 + 0.5 * np.tanh(0.5 * predictor.INPUTS[..., 0])
+    search = predictor_search.Search(use[:, :, None] + use[:, None, :])
+    errors = (search.use((form, "size", 1e-4), "ResNet-18") - use)[
+        :, predictor.MODEL == "ResNet-18"
+    ]
+    constant = (use.mean() - use)[:, predictor.MODEL == "ResNet-18"]
+    assert abs(errors).max() < abs(constant).max() / 2
+
+
+def test_a_models_own_pairs_sway_neither_its_choice_of_design_nor_its_prediction():
+    pairs = predictor.pair_slowdowns(load_sharing().slowdown.astype(float))
+    changed = np.where(np.isfinite(predictor.split(pairs, "LM")[1]), 3.0, pairs)
+    real, fake = predictor_search.Search(pairs), predictor_search.Search(changed)
+    candidate = (predictor_search.radial_network, "both", 1e-2)
+    assert real.inner_error(candidate, "LM") == fake.inner_error(candidate, "LM")
+    np.testing.assert_array_equal(real.use(candidate, "LM"), fake.use(candidate, "LM"))
+    assert real.inner_error(candidate, "A3C") != fake.inner_error(candidate, "A3C")
