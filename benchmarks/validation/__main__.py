@@ -6,12 +6,12 @@ from importlib import import_module
 
 from benchmarks import page
 from benchmarks.data import data_folder
-from benchmarks.validation import allreduce, listing, paper, power, steps
+from benchmarks.validation import allreduce, listing, paper, power, rings, steps
 
 MEASURED = {"power": power, "allreduce": allreduce, "steps": steps, "catalogues": listing}
 # Each of these writes a whole section.
 REFERENCES = ("simgrid", "testbed")
-PARTS = (*MEASURED, "paper", *REFERENCES)
+PARTS = (*MEASURED, "rings", "paper", *REFERENCES)
 
 
 def blocks(part: str) -> dict[str, str]:
@@ -20,7 +20,7 @@ def blocks(part: str) -> dict[str, str]:
         return MEASURED[part].blocks(data_folder())
     if part in REFERENCES:
         return {part: import_module(f"benchmarks.{part}.report").section()}
-    return paper.blocks()
+    return rings.blocks() if part == "rings" else paper.blocks()
 
 
 def main() -> None:

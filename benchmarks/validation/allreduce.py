@@ -27,12 +27,12 @@ def sizes_left_out(run: list[Timing]) -> np.ndarray:
     return np.concatenate([fit_network(seen).errors(_scored(rest)) for seen, rest in halves])
 
 
-def counts_left_out(runs: dict[str, list[Timing]]) -> dict[str, np.ndarray]:
-    """Errors on each H100 log, fitted to the five others."""
+def counts_left_out(runs: dict[str, list[Timing]], **form) -> dict[str, np.ndarray]:
+    """Errors on each H100 log, fitted to the five others, which also choose any form not given."""
     h100 = {name: run for name, run in runs.items() if name.startswith("H100")}
     return {
         name: fit_network(
-            [timing for other in h100 if other != name for timing in h100[other]], NODE_GPUS
+            [timing for other in h100 if other != name for timing in h100[other]], NODE_GPUS, **form
         ).errors(_scored(run))
         for name, run in h100.items()
     }
@@ -43,24 +43,29 @@ def blocks(data: Path) -> dict[str, str]:
     runs = logs(data)
     sizes = {name: sizes_left_out(run) for name, run in runs.items()}
     counts = counts_left_out(runs)
+    plain = counts_left_out(runs, ring_over="nodes", nvlink_sharp=False)
+    across = [name for name in counts if runs[name][0].nodes > 1]
+    inside = [name for name in counts if name not in across]
     groups = {
         "Sizes": list(sizes.values()),
-        "GPU counts, across nodes": [e for name, e in counts.items() if runs[name][0].nodes > 1],
-        "GPU counts, inside a node": [e for name, e in counts.items() if runs[name][0].nodes == 1],
-        "Sizes and GPU counts together": [*sizes.values(), *counts.values()],
+        "GPU counts, across nodes": [counts[name] for name in across],
+        "GPU counts, inside a node": [counts[name] for name in inside],
+        "Across nodes, held to a ring over nodes": [plain[name] for name in across],
+        "Inside a node, without NVLink SHARP": [plain[name] for name in inside],
     }
     pooled = {name: np.concatenate(group) for name, group in groups.items()}
     summary = [(k, len(e), *page.spread(e), page.verdict(TARGET, e)) for k, e in pooled.items()]
-    signed = {name: f"{np.median(errors):+.1%}" for name, errors in counts.items()}
+    left_out = dict.fromkeys(runs, ("n/a", "n/a"))
+    left_out |= {name: (page.spread(e)[0], f"{max(e, key=abs):+.1%}") for name, e in counts.items()}
     each = [
-        (name, f"{_bus_gb_per_s(run[-1]):.0f}", *page.spread(sizes[name]), signed.get(name, "n/a"))
+        (name, f"{_bus_gb_per_s(run[-1]):.0f}", *page.spread(sizes[name]), *left_out[name])
         for name, run in runs.items()
     ]
     _plot(runs, counts)
     header = ("Nodes × GPUs", "Bus GB/s", "Sizes left out, median", "90th", "Log left out, median")
     return {
         "allreduce": page.table(("Left out", "Points", "Median", "90th", "Target"), summary),
-        "allreduce-logs": page.table(header, each),
+        "allreduce-logs": page.table((*header, "Worst"), each),
     }
 
 

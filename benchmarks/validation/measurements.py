@@ -67,16 +67,17 @@ def elasticflow_step_s(data: Path, model: str) -> pd.DataFrame:
 
 
 def pollux_steps(data: Path, model: str) -> pd.DataFrame:
-    """Step times on T4s: `placement`, `nodes`, `most` GPUs on a node, `local_bsz`, `step_time`."""
+    """Step times on T4s: `placement`, `nodes`, `gpus`, `most` on a node, batch and `step_time`."""
     folder = data / "throughput/pollux" / model
     few = pd.read_csv(folder / "placements.csv", dtype={"placement": str})
     few["nodes"] = few.placement.str.len()
     few["most"] = few.placement.map(lambda digits: int(max(digits)))
+    few["gpus"] = few.placement.map(lambda digits: sum(map(int, digits)))
     many = pd.read_csv(folder / "scalability.csv").rename(columns={"num_nodes": "nodes"})
     many["placement"] = many.num_replicas.astype(str) + " on " + many.nodes.astype(str)
-    many["most"] = -(-many.num_replicas // many.nodes)
+    many["gpus"], many["most"] = many.num_replicas, -(-many.num_replicas // many.nodes)
     return pd.concat([few, many], ignore_index=True)[
-        ["placement", "nodes", "most", "local_bsz", "step_time"]
+        ["placement", "nodes", "gpus", "most", "local_bsz", "step_time"]
     ]
 
 

@@ -10,7 +10,7 @@ from scipy.optimize import least_squares
 from benchmarks import page
 from benchmarks.validation import measurements
 from tf_gym.calibration.network import BYTES_PER_GBIT
-from tf_gym.scenario.cluster import Cluster
+from tf_gym.scenario.cluster import Cluster, RingOver
 from tf_gym.scenario.gpus import GPUS
 from tf_gym.scenario.models import GRADIENT_BYTES_PER_PARAMETER, MODELS
 from tf_gym.sim.timing import bucket_count, flat_allreduce_s, iteration_s
@@ -30,18 +30,27 @@ ELASTICFLOW = {name: name.removesuffix("-base") for name, m in MODELS.items() if
 _DEFAULTS = Cluster()
 
 
-def step_s(compute_s: float, size_bytes: float, nodes: int, most: int, links) -> float:
-    """One iteration. `links` holds the NIC's and the node's bytes a second, then their hops."""
+def step_s(compute_s: float, size_bytes: float, shape, links, ring_over: RingOver) -> float:
+    """One iteration.
+
+    Args:
+        compute_s: Its time on one GPU.
+        size_bytes: The gradient.
+        shape: The nodes, the GPUs, and the most GPUs on a node.
+        links: The NIC's and the node's bytes a second, then their hops.
+        ring_over: As in a scenario.
+    """
     buckets = bucket_count(size_bytes, _DEFAULTS.bucket_mib * 2**20)
-    burst_s, fill_s = flat_allreduce_s(size_bytes / buckets, buckets, nodes, most, *links)
+    form = (0.0, ring_over == "gpus")
+    burst_s, fill_s = flat_allreduce_s(size_bytes / buckets, buckets, *shape, *links, *form)
     return iteration_s(compute_s, burst_s, fill_s, buckets)
 
 
-def pollux_held_out(data: Path, model: str) -> pd.DataFrame:
+def pollux_held_out(data: Path, model: str, ring_over: RingOver) -> pd.DataFrame:
     """Every multi-GPU measurement, with `predicted_s` from a fit to the other half of them.
 
-    Placements with the same nodes and the same most GPUs on a node look alike to the model, so
-    they are left out together.
+    Placements with the same nodes and the same most GPUs on a node differ little to the model,
+    so they are left out together.
     """
     steps = measurements.pollux_steps(data, model)
     alone = steps[steps.placement == "1"].set_index("local_bsz").step_time
@@ -50,8 +59,8 @@ def pollux_held_out(data: Path, model: str) -> pd.DataFrame:
     # A chequerboard, so that each half has every number of nodes and of GPUs a node.
     white = (steps.nodes.rank(method="dense") + steps.most) % 2 == 0
     for half in (white, ~white):
-        steps.loc[~half, "predicted_s"] = _predictor(steps[~half], size_bytes)(
-            _fit(steps[half], size_bytes)
+        steps.loc[~half, "predicted_s"] = _predictor(steps[~half], size_bytes, ring_over)(
+            _fit(steps[half], size_bytes, ring_over)
         )
     return steps.assign(error=steps.predicted_s / steps.step_time - 1)
 
@@ -65,7 +74,8 @@ def elasticflow_errors(data: Path) -> np.ndarray:
         times = measurements.elasticflow_step_s(data, name)
         for batch, compute_s in times[1].items():
             for gpus in (n for n in (2, 4) if batch * n in times.index):
-                predicted_s = step_s(compute_s, MODELS[model].gradient_bytes, 1, gpus, links)
+                size_bytes, shape = MODELS[model].gradient_bytes, (1, gpus, gpus)
+                predicted_s = step_s(compute_s, size_bytes, shape, links, _DEFAULTS.ring_over)
                 errors.append(predicted_s / times.loc[batch * gpus, gpus] - 1)
     return np.array(errors)
 
@@ -75,12 +85,14 @@ def blocks(data: Path) -> dict[str, str]:
     figure = Figure(figsize=(9, 5.6), layout="constrained")
     rows = []
     for model, panel in zip(POLLUX_PARAMETERS, figure.subplots(2, 3).flat, strict=True):
-        steps = pollux_held_out(data, model)
+        steps = pollux_held_out(data, model, "gpus")
+        over_nodes = page.spread(pollux_held_out(data, model, "nodes").error)
         constant_s = (steps.step_time - steps.compute_s).median()
         naive, _ = page.spread((steps.compute_s + constant_s) / steps.step_time - 1)
         few = (f"{steps.error[steps.nodes == nodes].median():+.0%}" for nodes in (1, 2))
         met = page.verdict(TARGET, steps.error)
-        rows.append((model, len(steps), *page.spread(steps.error), met, naive, *few))
+        others = (", ".join(over_nodes), naive)
+        rows.append((model, len(steps), *page.spread(steps.error), met, *few, *others))
         dots = panel.scatter(steps.step_time, steps.predicted_s, c=steps.most, s=4)
         panel.axline((0, 0), slope=1, c="grey", lw=1)
         panel.set_title(model)
@@ -89,9 +101,9 @@ def blocks(data: Path) -> dict[str, str]:
     figure.colorbar(dots, ax=figure.axes, label="Most GPUs on a node", ticks=[1, 2, 3, 4])
     page.save(figure, "validation-steps")
     blind = elasticflow_errors(data)
-    header = ("Model", "Points", "Median", "90th", "Target", "Constant", "1 node", "2 nodes")
+    header = ("Model", "Points", "Median", "90th", "Target", "1 node", "2 nodes")
     return {
-        "steps": page.table(header, rows),
+        "steps": page.table((*header, "Ring over nodes", "Constant"), rows),
         "steps-a100": page.table(
             ("Points", "Median", "90th", "Mean, with sign"),
             [(len(blind), *page.spread(blind), f"{blind.mean():+.1%}")],
@@ -99,16 +111,17 @@ def blocks(data: Path) -> dict[str, str]:
     }
 
 
-def _predictor(steps: pd.DataFrame, size_bytes: float):
+def _predictor(steps: pd.DataFrame, size_bytes: float, ring_over: RingOver):
     """A function from the links' constants to the step time of each row."""
-    cases, rows = np.unique(steps[["compute_s", "nodes", "most"]], axis=0, return_inverse=True)
+    columns = ["compute_s", "nodes", "gpus", "most"]
+    cases, rows = np.unique(steps[columns], axis=0, return_inverse=True)
     return lambda links: np.array(
-        [step_s(compute_s, size_bytes, *shape, links) for compute_s, *shape in cases.tolist()]
+        [step_s(case[0], size_bytes, case[1:], links, ring_over) for case in cases.tolist()]
     )[rows]
 
 
-def _fit(steps: pd.DataFrame, size_bytes: float) -> np.ndarray:
-    predict, measured_s = _predictor(steps, size_bytes), steps.step_time.to_numpy()
+def _fit(steps: pd.DataFrame, size_bytes: float, ring_over: RingOver) -> np.ndarray:
+    predict, measured_s = _predictor(steps, size_bytes, ring_over), steps.step_time.to_numpy()
     tries = (
         least_squares(
             lambda x: np.log(predict(np.exp(x).tolist()) / measured_s),

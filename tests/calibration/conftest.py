@@ -5,11 +5,11 @@ import pytest
 def nccl_log():
     """Writes the text of a log whose all-reduces take `time_s(size_bytes)`."""
 
-    def text(nodes, gpus, time_s, sizes=(2**24, 2**27, 2**30), root="-1"):
+    def text(nodes, gpus, time_s, sizes=(2**24, 2**27, 2**30), root="-1", gpu="GPU"):
         ranks = nodes * gpus
         lines = ["# nThread 1 nGpus 1", "# Using devices"]
         lines += [
-            f"#  Rank {r:2} Group  0 Pid 7 on node{r // gpus} device  {r % gpus} [0x07] GPU"
+            f"#  Rank {r:2} Group  0 Pid 7 on node{r // gpus} device  {r % gpus} [0x07] {gpu}"
             for r in range(ranks)
         ]
         for size in sizes:

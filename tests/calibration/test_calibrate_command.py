@@ -8,6 +8,7 @@ from tf_gym.scenario.loading import load_scenario
 from tf_gym.sim.simulator import Simulator, hand_placed
 
 HEADER = "power_limit,time,average_power\n"
+H100 = "NVIDIA H100 80GB HBM3"
 
 
 def true_time(limit_w):
@@ -24,10 +25,10 @@ def sweep(tmp_path):
 
 @pytest.fixture
 def ring_log(tmp_path, nccl_log):
-    """A log of a textbook ring, over a node's GPUs if there is one node and else over the nodes."""
+    """A log of a textbook ring, over every GPU unless it is `over_nodes`."""
 
-    def write(nodes, gpus, bytes_per_s, hop_s=0.0, **options):
-        n = nodes if nodes > 1 else gpus
+    def write(nodes, gpus, bytes_per_s, hop_s=0.0, over_nodes=False, **options):
+        n = nodes if over_nodes else nodes * gpus
         path = tmp_path / f"{nodes}x{gpus}.log"
         path.write_text(
             nccl_log(nodes, gpus, lambda s: 2 * (n - 1) * (s / n / bytes_per_s + hop_s), **options)
@@ -115,16 +116,107 @@ def test_power_refuses_bad_input(cli, tmp_path, rows, options, message):
     assert message in result.err
 
 
-def test_network_recovers_a_ring_and_predicts_other_node_counts(cli, ring_log):
-    log = ring_log(4, 8, 12.5e9, 20e-6)
+def test_one_log_is_taken_for_a_ring_over_gpus_and_predicts_other_node_counts(
+    cli, nccl_log, tmp_path
+):
+    def nccl_s(nodes, size):
+        """NCCL's own cost model, for 8 GPUs a node at 12.5 GB/s."""
+        n = 8 * nodes
+        return 2 * (n - 1) / n * size / 12.5e9 + 2 * (n - nodes) * 3.4e-6 + 2 * (nodes - 1) * 14e-6
+
+    log = tmp_path / "run.log"
+    log.write_text(nccl_log(4, 8, lambda size: nccl_s(4, size)))
     result = cli("calibrate", "network", log, "--predict", "16:1G,2:5e8", "--json").json
-    assert result["cluster"] == pytest.approx({"nic_gbps": 100, "hop_latency_s": 20e-6}, rel=0.01)
-    assert [(row["nodes"], row["bytes"]) for row in result["predictions"]] == [
-        (16, 2**30),
-        (2, 500_000_000),
-    ]
-    expected_s = [1.875 * 2**30 / 12.5e9 + 30 * 20e-6, 0.04 + 2 * 20e-6]
+    assert result["cluster"].pop("ring_over") == "gpus"
+    assert result["cluster"] == pytest.approx(
+        {"nic_gbps": 100, "hop_latency_s": 14e-6, "nvlink_latency_s": 3.4e-6},
+        rel=0.01,
+    )
+    assert result["assumed"] == ["nvlink_latency_s", "ring_over"]
+    asked = [(16, 2**30), (2, 500_000_000)]
+    assert [(row["nodes"], row["bytes"]) for row in result["predictions"]] == asked
+    expected_s = [nccl_s(*case) for case in asked]
     assert [row["time_s"] for row in result["predictions"]] == pytest.approx(expected_s, rel=1e-3)
+
+
+@pytest.mark.parametrize("form", ["nodes", "gpus"])
+def test_two_node_counts_reveal_the_form(cli, ring_log, form):
+    logs = [ring_log(nodes, 8, 12.5e9, 5e-6, over_nodes=form == "nodes") for nodes in (2, 4)]
+    result = cli("calibrate", "network", *logs, "--json").json
+    assert (result["cluster"]["ring_over"], "ring_over" in result["assumed"]) == (form, False)
+    assert result["cluster"]["nic_gbps"] == pytest.approx(100, rel=0.01)
+
+
+def test_a_run_faster_than_nvlink_allows_a_ring_is_not_one_over_gpus(cli, ring_log):
+    # 450 GB/s of bus bandwidth, where a ring gets 360 from NVLink.
+    logs = ring_log(1, 8, 476e9, gpu=H100), ring_log(2, 8, 240e9, over_nodes=True)
+    cluster = cli("calibrate", "network", *logs, "--json").json["cluster"]
+    assert (cluster["ring_over"], cluster["nic_gbps"]) == ("nodes", pytest.approx(1920, rel=0.03))
+
+
+def test_slow_hops_inside_a_node_do_not_decide_the_form(cli, ring_log):
+    logs = ring_log(1, 8, 200e9, 8e-6), ring_log(16, 8, 100e9, 1e-6)
+    cluster = cli("calibrate", "network", *logs, "--json").json["cluster"]
+    assert (cluster["ring_over"], cluster["nic_gbps"]) == ("gpus", pytest.approx(800, rel=0.01))
+
+
+def test_a_flag_settles_what_two_nodes_cannot(cli, ring_log, tmp_path):
+    log, site = ring_log(2, 8, 12.5e9, over_nodes=True), tmp_path / "site.toml"
+    assert "often uses a tree" in cli("calibrate", "network", log, "--into", site).err
+    assert load_scenario(site).sources["cluster.ring_over"] == "assumed: to fit 2x8.log"
+    result = cli("calibrate", "network", log, "--ring-over", "nodes", "--into", site)
+    saved = load_scenario(site)
+    assert "tree" not in result.err
+    assert (saved.cluster.ring_over, saved.sources["cluster.ring_over"]) == ("nodes", "set by hand")
+    assert saved.cluster.nic_gbps == pytest.approx(100, rel=0.01)
+
+
+def test_nics_hidden_behind_nvlink_get_the_lowest_rate_that_fits(cli, ring_log):
+    result = cli("calibrate", "network", ring_log(1, 8, 50e9), ring_log(4, 8, 50e9), "--json")
+    assert result.json["cluster"]["nic_gbps"] == pytest.approx(400, rel=0.01)
+    assert "may be faster than fitted" in result.err
+
+
+def test_a_ring_that_nvlink_caps_only_on_whole_nodes(cli, ring_log, tmp_path):
+    across = [ring_log(10, gpus, min(gpus * 50e9, 300e9), 4e-6) for gpus in (2, 4, 8)]
+    logs = ring_log(1, 8, 300e9, 4e-6), *across
+    result = cli("calibrate", "network", *logs, "--json", "--into", tmp_path / "site.toml")
+    cluster = result.json["cluster"]
+    assert "Warning" not in result.err
+    assert (cluster["ring_over"], cluster["nics_per_node"]) == ("gpus", 8)
+    assert cluster["nic_gbps"] == pytest.approx(3200, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "bus_gb_per_s", "options", "ring_and_switch"),
+    [
+        # 476 GB/s of bus bandwidth is 476 / 1.75 × 9/8 = 306 on a link, which is 0.85 of 360.
+        (H100, {8: 476}, (), (360, 306)),
+        (H100, {2: 340, 8: 476}, (), (340, 306)),
+        (H100, {2: 360}, (), (360, 306)),
+        ("NVIDIA B200", {8: 476}, ("--nvlink-sharp",), (360, 306)),
+        (H100, {8: 476}, ("--no-nvlink-sharp",), (476, 0)),
+        # With NCCL_NVLS_ENABLE=0.
+        (H100, {8: 360}, (), (360, 0)),
+        (H100, {4: 360, 8: 365}, (), (365, 0)),
+        ("NVIDIA H200 NVL", {4: 340}, (), (340, 0)),
+        ("A100-SXM4-40GB", {2: 190, 8: 235}, (), (235, 0)),
+    ],
+)
+def test_network_finds_a_switch_that_adds(
+    cli, ring_log, gpu, bus_gb_per_s, options, ring_and_switch
+):
+    logs = [ring_log(1, gpus, rate * 1e9, gpu=gpu) for gpus, rate in bus_gb_per_s.items()]
+    cluster = cli("calibrate", "network", *logs, *options, "--json").json["cluster"]
+    found = (cluster["nvlink_gbps"] / 8, cluster["nvlink_sharp_gbps"] / 8)
+    assert found == pytest.approx(ring_and_switch, rel=0.01)
+
+
+def test_a_new_fit_turns_off_the_switch_that_an_old_one_saved(cli, ring_log, tmp_path):
+    site = tmp_path / "site.toml"
+    for rate, sharp_gbps in ((476e9, 2448), (360e9, 0)):
+        cli("calibrate", "network", ring_log(1, 8, rate, gpu=H100), "--into", site)
+        assert load_scenario(site).cluster.nvlink_sharp_gbps == pytest.approx(sharp_gbps, rel=0.01)
 
 
 @pytest.mark.parametrize("nics", [1, 2, 8])
@@ -141,8 +233,8 @@ def test_the_simulator_runs_the_saved_links(cli, ring_log, tmp_path):
     assert cli("calibrate", "network", *logs, "--into", site).code == 0
     assert load_scenario(site).cluster.nvlink_gbps == pytest.approx(1600, rel=0.01)
     step_s, _ = run_alone(site, ("gpt-1.3b", {0: 8, 1: 8}), 1)
-    # The forward pass, then 5.2 GB at 2 GB/s.
-    assert step_s == pytest.approx(1.024 / 3 + 2.6, rel=0.005)
+    # The forward pass, then 30/16 of 5.2 GB at 2 GB/s.
+    assert step_s == pytest.approx(1.024 / 3 + 4.875, rel=0.005)
 
 
 def test_network_warns_when_the_scenario_cannot_match_the_logs(cli, ring_log, tmp_path):
@@ -160,6 +252,8 @@ def test_network_warns_when_the_scenario_cannot_match_the_logs(cli, ring_log, tm
         (2, ("--predict", "0:1G"), "out of range"),
         (2, ("--predict", "2"), "Write nodes:bytes"),
         (2, ("--gpus-per-node", "4"), "Raise --gpus-per-node"),
+        (2, ("--ring-over", "gpu"), "Did you mean 'gpus'"),
+        (2, ("--nvlink-sharp",), "Add a run on one node"),
     ],
 )
 def test_network_refuses_what_it_cannot_know(cli, ring_log, nodes, options, message):

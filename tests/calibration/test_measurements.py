@@ -34,7 +34,7 @@ def test_catalogue_speeds_and_watts_are_the_measurements(data_dir):
     for name, watts in catalogue.a100_watts(data_dir).items():
         assert getattr(GPUS["a100"], name) == round(watts)
     for gpu in ("a100", "h100"):
-        fit = fit_network(allreduce.logs(data_dir)[f"{gpu.upper()} 1×8"])
+        fit = fit_network(allreduce.logs(data_dir)[f"{gpu.upper()} 1×8"], nvlink_sharp=False)
         assert GPUS[gpu].nvlink_gbps == pytest.approx(fit.nvlink_gbps, abs=1)
 
 
@@ -62,9 +62,24 @@ def test_all_reduce_at_sizes_left_out(data_dir):
     assert page.median(errors) <= allreduce.TARGET
 
 
+def test_all_reduce_at_gpu_counts_left_out(data_dir):
+    errors = allreduce.counts_left_out(allreduce.logs(data_dir))
+    for shape, logs in (("H100 1×", 2), ("H100 10×", 4)):
+        part = [e for name, e in errors.items() if name.startswith(shape)]
+        assert len(part) == logs
+        assert page.median(np.concatenate(part)) <= allreduce.TARGET
+
+
+def test_a_log_left_out_does_not_move_its_own_prediction(data_dir):
+    runs = allreduce.logs(data_dir)
+    slowed = runs | {"H100 10×4": [t._replace(time_s=2 * t.time_s) for t in runs["H100 10×4"]]}
+    before, after = (allreduce.counts_left_out(logs)["H100 10×4"] for logs in (runs, slowed))
+    assert 2 * (1 + after) == pytest.approx(1 + before, rel=1e-12)
+
+
 @pytest.mark.parametrize("model", steps.POLLUX_PARAMETERS)
 def test_step_time_at_placements_left_out(data_dir, model):
-    assert page.median(steps.pollux_held_out(data_dir, model).error) <= steps.TARGET
+    assert page.median(steps.pollux_held_out(data_dir, model, "gpus").error) <= steps.TARGET
 
 
 def test_regenerating_a_block_keeps_the_prose(tmp_path):

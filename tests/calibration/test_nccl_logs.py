@@ -4,7 +4,7 @@ from tf_gym.importers.nccl import Timing, read_logs
 from tf_gym.support.errors import InputError
 
 SIZES = (10**7, 10**8, 10**9)
-EXPECTED = [pytest.approx(Timing(2, 4, size, size / 1e10)) for size in SIZES]
+EXPECTED = [pytest.approx(Timing(2, 4, size, size / 1e10, "GPU")) for size in SIZES]
 DEBUG = "node0:71:90 [0] NCCL INFO Channel 00/02 : 0 1 2 3"
 
 
@@ -69,8 +69,8 @@ def test_refusals_name_the_cause(read, log, old, new, message):
 def test_public_logs(data_dir):
     ten = read_logs([data_dir / "nccl/h100/nccl_N10_G8.log"])
     assert len(ten) == 10
-    assert ten[0] == pytest.approx((10, 8, 2**25, 798.52e-6))
+    assert ten[0] == pytest.approx((10, 8, 2**25, 798.52e-6, "NVIDIA H100 80GB HBM3"))
     with pytest.warns(UserWarning, match="Left out .*allgather"):
         old = read_logs(sorted((data_dir / "nccl/a100").glob("*.log")))
     assert len(old) == 32
-    assert old[-1] == pytest.approx((1, 8, 2**33, 63896e-6))
+    assert old[-1] == pytest.approx((1, 8, 2**33, 63896e-6, "A100-SXM4-40GB"))

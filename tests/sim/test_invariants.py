@@ -26,6 +26,7 @@ def crowded(seed):
     cluster = {"racks": racks, "gpus_per_node": 4, "bucket_mib": rng.choice([25.0, 1e3])}
     cluster |= {f"{tier}_uplink_gbps": rng.uniform(20, 200) for tier in ("rack", "pod")}
     spells = {"share": 0.4, "mean_s": 2}
+    cluster |= {"ring_over": ("nodes", "gpus")[seed % 2], "nvlink_sharp_gbps": seed % 3 * 1000}
     scenario = load_scenario(
         {
             "cluster": cluster,

@@ -1,6 +1,6 @@
 import pytest
 
-from tf_gym.sim.timing import bucket_count, flat_allreduce_s, iteration_s, nic_share, ring_s
+from tf_gym.sim.timing import bucket_count, flat_allreduce_s, iteration_s, nic_share, node_s, ring_s
 
 
 def test_a_ring_of_four_moves_one_and_a_half_times_its_message_in_six_hops():
@@ -19,7 +19,29 @@ def test_a_job_reaches_the_nics_beside_its_gpus():
 
 def test_the_slower_stage_sets_the_burst_and_the_other_the_fill():
     # A 100 MB bucket: 1.75 × 0.1 / 175 s inside a node, and 1.0 × 0.1 / 10 s between two.
-    assert flat_allreduce_s(1e8, 5, 2, 8, 10e9, 175e9, 0, 0) == pytest.approx((0.05, 0.001))
+    times_s = flat_allreduce_s(1e8, 5, 2, 16, 8, 10e9, 175e9, 0, 0, 0, False)
+    assert times_s == pytest.approx((0.05, 0.001))
+
+
+@pytest.mark.parametrize(
+    ("gpus", "nvlink", "bucket_s"),
+    [
+        # 30/16 of 100 MB at 10 GB/s, then 2 hops between nodes and 28 inside them.
+        (8, 175e9, 0.01875 + 2e-3 + 28e-4),
+        (8, 5e9, 0.0375 + 2e-3 + 28e-4),
+        # With one GPU a node, nothing crosses NVLink.
+        (1, 5e9, 0.01 + 2e-3),
+    ],
+)
+def test_a_ring_over_gpus_is_one_stage_at_its_slowest_link(gpus, nvlink, bucket_s):
+    times_s = flat_allreduce_s(1e8, 5, 2, 2 * gpus, gpus, 10e9, nvlink, 1e-3, 1e-4, 1e12, True)
+    assert times_s == pytest.approx((5 * bucket_s, 0))
+
+
+def test_the_switch_adds_only_where_that_beats_the_ring():
+    # 1 GB: 9/8 of it at 8 GB/s for eight GPUs. Two send 1 GB round a ring, not 1.5 GB to a switch.
+    times_s = [node_s(gpus, 1e9, 10e9, 8e9, 0) for gpus in (1, 2, 8)]
+    assert times_s == pytest.approx([0, 0.1, 1.125 / 8])
 
 
 @pytest.mark.parametrize(

@@ -74,8 +74,7 @@ def _under(limit: float, node: np.void, profile: np.void, demand_w: float) -> tu
 def _iteration_s(head: np.void, gradient_bytes: float, gpus: int, compute_s: float) -> float:
     buckets, node_gpus = bucket_count(gradient_bytes, head["bucket_bytes"]), head["ideal_node_gpus"]
     names = ("ideal_nic_bytes_per_s", "ideal_nvlink_bytes_per_s", "hop_s", "nvlink_hop_s")
-    nodes, links = math.ceil(gpus / node_gpus), (head[name] for name in names)
-    times_s = flat_allreduce_s(
-        gradient_bytes / buckets, buckets, nodes, min(gpus, node_gpus), *links
-    )
+    links = (head[name] for name in (*names, "sharp_bytes_per_s", "ring_over_gpus"))
+    shape = (math.ceil(gpus / node_gpus), gpus, min(gpus, node_gpus))
+    times_s = flat_allreduce_s(gradient_bytes / buckets, buckets, *shape, *links)
     return float(iteration_s(compute_s, *times_s, buckets))

@@ -4,13 +4,13 @@ import math
 import re
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast, get_args
 
 import typer
 
 from tf_gym.cli.common import IntoOption, JsonOption, print_json, print_table, say
 from tf_gym.cli.import_report import say_site
-from tf_gym.scenario.cluster import MAX_GPUS_PER_NODE, MAX_NODES
+from tf_gym.scenario.cluster import MAX_GPUS_PER_NODE, MAX_NODES, RingOver
 from tf_gym.scenario.curves import MAX_WATTS, Curve
 from tf_gym.scenario.gpus import FAMILIES, GPUS
 from tf_gym.scenario.loading import load_scenario
@@ -104,6 +104,20 @@ def network(
             min=1, max=MAX_GPUS_PER_NODE, help="A node's GPUs. Default: the most in a log."
         ),
     ] = None,
+    ring_over: Annotated[
+        str | None,
+        typer.Option(
+            metavar="gpus|nodes",
+            help="What the ring across nodes visits. Default: gpus, unless the logs say nodes.",
+        ),
+    ] = None,
+    nvlink_sharp: Annotated[
+        bool | None,
+        typer.Option(
+            "--nvlink-sharp/--no-nvlink-sharp",
+            help="Whether a node's NVSwitch reduces. Default: by the GPU's name and its rates.",
+        ),
+    ] = None,
     into: IntoOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -111,8 +125,11 @@ def network(
     from tf_gym.calibration.network import fit_network
     from tf_gym.importers.nccl import read_logs
 
+    if ring_over not in (None, *get_args(RingOver)):
+        raise unknown("--ring-over", ring_over, get_args(RingOver))
     timings = read_logs(files)
-    fit = fit_network(timings, gpus_per_node)
+    fit = fit_network(timings, gpus_per_node, cast("RingOver | None", ring_over), nvlink_sharp)
+    _warn_of_doubts(fit, max(timing.nodes for timing in timings))
     error = _summary(fit.errors([t for t in timings if t.size_bytes >= fit.smallest_bytes]))
     asked = [] if predict is None else [_all_reduce(text, fit) for text in predict.split(",")]
     if any(size < fit.smallest_bytes for *_, size in asked):
@@ -121,15 +138,22 @@ def network(
             stacklevel=1,
         )
     rows = [(*shape, fit.predict_s(*shape)) for shape in asked]
+    given = {"ring_over": ring_over is not None, "nvlink_sharp_gbps": nvlink_sharp is False}
     if into:
-        _save_links(into, fit, ", ".join(file.name for file in files))
+        _save_links(into, fit, ", ".join(file.name for file in files), given)
     if as_json:
         keys = ("nodes", "gpus_per_node", "bytes", "time_s")
         predictions = [dict(zip(keys, row, strict=True)) for row in rows]
-        print_json({"cluster": fit.settings(), "fit_error": error, "predictions": predictions})
+        found = {"cluster": fit.settings(), "assumed": sorted(fit.assumed)}
+        print_json(found | {"fit_error": error, "predictions": predictions})
         return
     print_table(
-        ("Setting", "Value"), [(f"cluster.{k}", f"{v:g}") for k, v in fit.settings().items()]
+        ("Setting", "Value", "Basis"),
+        [
+            (f"cluster.{key}", value if isinstance(value, str) else f"{value:g}", basis)
+            for basis, values in _by_basis(fit, given).items()
+            for key, value in values.items()
+        ],
     )
     if rows:
         header = ("Nodes", "GPUs a node", "Bytes", "Time, s")
@@ -200,10 +224,36 @@ def _save_curve(into: Path, curve: Curve, gpu: str | None, family: str, source: 
         )
 
 
-def _save_links(into: Path, fit: "NetworkFit", source: str) -> None:
+def _warn_of_doubts(fit: "NetworkFit", most_nodes: int) -> None:
+    if most_nodes == 2 and "ring_over" in fit.assumed and fit.gpus_across != 1:
+        warnings.warn(
+            "This takes the runs on two nodes for a ring over GPUs. Unless NCCL_ALGO=Ring was set, "
+            "NCCL often uses a tree there, and the NICs then come out up to twice too fast. Add a "
+            "run on more nodes, or give --ring-over gpus for a ring or nodes for a tree.",
+            stacklevel=1,
+        )
+    if "nic_gbps" in fit.assumed:
+        warnings.warn(
+            "The ring across nodes is as fast as the links inside a node allow, so the NICs may be "
+            "faster than fitted. Add a run with fewer GPUs a node.",
+            stacklevel=1,
+        )
+
+
+def _by_basis(fit: "NetworkFit", given: dict[str, bool]) -> dict[str, dict[str, float | str]]:
+    """The fit's settings, sorted into those measured, those given by a flag and those assumed."""
+    parts: dict[str, dict[str, float | str]] = {"measured": {}, "given": {}, "assumed": {}}
+    for key, value in fit.settings().items():
+        basis = "given" if given.get(key) else "assumed" if key in fit.assumed else "measured"
+        parts[basis][key] = value
+    return parts
+
+
+def _save_links(into: Path, fit: "NetworkFit", source: str, given: dict[str, bool]) -> None:
     from tf_gym.importers.site import update_site
 
-    cluster = update_site(into, {"cluster": fit.settings()}, source).cluster
+    measured, by_hand, assumed = ({"cluster": part} for part in _by_basis(fit, given).values())
+    cluster = update_site(into, measured, source, by_hand, assumed).cluster
     if fit.gpus_across is None:
         return
     if fit.gpus_across != cluster.gpus_per_node:
@@ -214,7 +264,7 @@ def _save_links(into: Path, fit: "NetworkFit", source: str) -> None:
             stacklevel=1,
         )
     nvlink_gbps = cluster.nvlink_gbps or GPUS[cluster.gpu].nvlink_gbps
-    if fit.gpus_across > 1 and nvlink_gbps < fit.nic_gbps:
+    if not fit.gpus_inside and fit.gpus_across > 1 and nvlink_gbps < fit.nic_gbps:
         warnings.warn(
             f"{into} assumes {nvlink_gbps:g} Gb/s inside a node, slower than the measured NICs. "
             "Add a log from one node, or set cluster.gpu.",

@@ -25,6 +25,7 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _DEBUG = re.compile(r"(?<!\S)\S*:\d+:\d+ \[\d+\] .*NCCL (?:INFO|WARN|TRACE).*")
 _NAME = re.compile(r"Collective test starting:\s*(\S+)")
 _RANK = re.compile(r"\bRank\s+(\d+)\s+(?:Group\s+(\d+)\s+)?(?:Pid\s+\d+\s+)?on\s+(\S+)\s+device")
+_DEVICE_NAME = re.compile(r"\s+\d+\s+\[[^\]]*\](.*)")
 _ROW = re.compile(rf"\b(\d{{1,18}})\s+(\d{{1,18}})\s+({'|'.join(_TYPE_BYTES)})\b(.*)")
 _FIELD = r"(?:-?\d{1,18}(?:\.\d+)?(?:e[+-]?\d\d?)?|N/A)"
 _RESULTS = re.compile(rf"\s+(?:sum|prod|max|min|avg|mulsum)((?:\s+{_FIELD}(?!\S))*)")
@@ -32,12 +33,13 @@ _REST_OF_ROW = re.compile(rf"(?<!\S){_FIELD}(?:\s+{_FIELD}){{7}}\s*$")
 
 
 class Timing(NamedTuple):
-    """One measured all-reduce."""
+    """One measured all-reduce. `gpu` is the first device's name, as the log prints it."""
 
     nodes: int
     gpus_per_node: int
     size_bytes: int
     time_s: float
+    gpu: str = ""
 
 
 @dataclass
@@ -45,6 +47,7 @@ class _Run:
     """One run of one collective. Rows hold a size, microseconds, algbw and busbw."""
 
     name: str = ""
+    gpu: str = ""
     hosts: dict[int, str] = field(default_factory=dict)
     split: bool = False
     rows: list[tuple[int, float, float, float]] = field(default_factory=list)
@@ -85,6 +88,8 @@ def _runs(lines: Iterable[str]) -> Iterator[_Run]:
             run = _Run(name[1] if name else "")
         if rank:
             run.hosts[int(rank[1])] = rank[3]
+            if not run.gpu and (device := _DEVICE_NAME.match(line, rank.end())):
+                run.gpu = device[1].strip()
             run.split |= int(rank[2] or 0) > 0
         elif row := _ROW.search(line):
             run.has_table = True
@@ -142,7 +147,8 @@ def _timings(path: PathLike, run: _Run) -> list[Timing]:
             f"{path} ran with {min(gpus.values())} to {max(gpus.values())} GPUs a node. "
             "Rerun with the same number on every node."
         )
-    return [Timing(len(gpus), ranks // len(gpus), row[0], row[1] * 1e-6) for row in run.rows]
+    shape = (len(gpus), ranks // len(gpus))
+    return [Timing(*shape, row[0], row[1] * 1e-6, run.gpu) for row in run.rows]
 
 
 def _ranks_agree(run: _Run, ranks: int) -> bool:

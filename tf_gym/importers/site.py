@@ -46,6 +46,7 @@ def update_site(
     values: Mapping[str, Any],
     source: str,
     by_hand: Mapping[str, Any] | None = None,
+    guessed: Mapping[str, Any] | None = None,
 ) -> Scenario:
     """Merges values into a scenario file, keeping its other values and its comments.
 
@@ -55,11 +56,13 @@ def update_site(
         source: Where they came from, such as a file's name. `sources` records each value as
             "measured: <source>".
         by_hand: More settings, which the user gave.
+        guessed: More settings, which the values depend on but the source does not reveal.
 
     Returns:
         The scenario that the file now holds.
     """
-    text = _draft(Path(path), {f"measured: {source}": values, BY_HAND: by_hand or {}})
+    changes = {f"measured: {source}": values, BY_HAND: by_hand or {}}
+    text = _draft(Path(path), changes | {f"assumed: to fit {source}": guessed or {}})
     write_text(Path(path), text)
     return load_scenario(Path(path))
 

@@ -1,6 +1,6 @@
 """The `cluster` section: the machines and the links between them."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -24,6 +24,7 @@ Count = Annotated[int, Field(ge=1, le=MAX_NODES)]
 GpuCount = Annotated[int, Field(ge=1, le=MAX_GPUS_PER_NODE)]
 Gbps = Annotated[float, Field(ge=1e-4, le=1e7)]
 Latency = Annotated[float, Field(ge=0, le=1)]
+RingOver = Literal["nodes", "gpus"]
 
 
 class Rack(Settings):
@@ -58,6 +59,8 @@ class Cluster(Settings):
     rack_uplink_gbps: Gbps = 200.0
     pod_uplink_gbps: Gbps = 200.0
     nvlink_gbps: Gbps | None = None
+    nvlink_sharp_gbps: float = Field(default=0.0, ge=0, le=1e7)
+    ring_over: RingOver = "nodes"
     hop_latency_s: Latency = 14e-6
     nvlink_latency_s: Latency = 3.4e-6
     bucket_mib: float = Field(default=25.0, ge=0.01, le=1e6)

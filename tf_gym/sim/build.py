@@ -71,6 +71,8 @@ def _set_head(w: World, scenario: Scenario, fabric: Fabric) -> None:
         "nics": cluster.nics_per_node,
         "hop_s": cluster.hop_latency_s,
         "nvlink_hop_s": cluster.nvlink_latency_s,
+        "sharp_bytes_per_s": cluster.nvlink_sharp_gbps * BYTES_PER_GBIT,
+        "ring_over_gpus": cluster.ring_over == "gpus",
         "bucket_bytes": cluster.bucket_mib * 2**20,
         "ideal_gpu_type": main_type,
         "ideal_node_gpus": main_nodes["gpus"].max(),

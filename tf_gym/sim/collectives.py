@@ -3,7 +3,7 @@
 from typing import Any
 
 from tf_gym.sim.state import World
-from tf_gym.sim.timing import pipeline_s, ring_s
+from tf_gym.sim.timing import node_s, pipeline_s, ring_hops_s, ring_s
 from tf_gym.support.jit import inline, inner
 
 
@@ -14,7 +14,7 @@ def route(w: World, job: Any) -> None:
     uses = w.use[job.first_use : job.first_use + job.uses]
     for use in uses:
         use.bytes = use.largest_flow = 0.0
-    groups, largest = _list_members(slots)
+    groups, largest = _list_members(slots, w.head.ring_over_gpus)
     for group in slots:
         _send_round_group(slots, uses, group, job.gradient_bytes)
     for use in uses:
@@ -40,27 +40,53 @@ def route(w: World, job: Any) -> None:
 
     bucket_bytes = job.gradient_bytes / job.buckets
     nvlink_s = ring_wire_s = between_wire_s = wire_s = 0.0
-    for slot in slots:
-        bytes_per_s = w.node[slot.node].nvlink_bytes_per_s
-        nvlink_s = max(nvlink_s, ring_s(slot.gpus, bucket_bytes, bytes_per_s, w.head.nvlink_hop_s))
     for use in uses:
         s_per_byte = 1.0 / (use.reach_bytes_per_s * job.buckets)
         wire_s = max(wire_s, use.bytes * s_per_byte)
         ring_wire_s = max(ring_wire_s, use.ring_bytes * s_per_byte)
         between_wire_s = max(between_wire_s, (use.bytes - use.ring_bytes) * s_per_byte)
-    inside_s = ring_wire_s + 2 * (largest - 1) * w.head.hop_s
+    if w.head.ring_over_gpus:
+        inside_s = _gpu_rings_s(w, slots, bucket_bytes, ring_wire_s)
+    else:
+        for slot in slots:
+            nvlink_s = max(nvlink_s, _slot_s(w, slot, bucket_bytes))
+        inside_s = ring_wire_s + 2 * (largest - 1) * w.head.hop_s
     between_s = between_wire_s + 2 * (groups - 1) * w.head.hop_s
     slowest_s = max(max(nvlink_s, wire_s), max(inside_s, between_s))
     job.burst_s, job.fill_s = pipeline_s(job.buckets, slowest_s, nvlink_s + inside_s + between_s)
 
 
 @inline
-def _list_members(slots: Any) -> tuple[int, int]:
+def _slot_s(w: World, slot: Any, size_bytes: float) -> float:
+    """The time for a job's GPUs on one node to reduce among themselves."""
+    bytes_per_s = w.node[slot.node].nvlink_bytes_per_s
+    return node_s(slot.gpus, size_bytes, bytes_per_s, w.head.sharp_bytes_per_s, w.head.nvlink_hop_s)
+
+
+@inner
+def _gpu_rings_s(w: World, slots: Any, size_bytes: float, wire_s: float) -> float:
+    """The time inside groups whose rings visit every GPU, given that on their busiest cable."""
+    hops_s = lone_s = 0.0
+    for slot in slots:
+        nodes, gpus = slots[slot.group].group_size, slots[slot.group].ring_size
+        if nodes == 1:
+            lone_s = max(lone_s, _slot_s(w, slot, size_bytes))
+        elif slot.gpus > 1:
+            bytes_per_s = w.node[slot.node].nvlink_bytes_per_s
+            wire_s = max(wire_s, ring_s(gpus, size_bytes, bytes_per_s, 0.0))
+        if nodes > 1:
+            hops_s = max(hops_s, ring_hops_s(nodes, gpus, w.head.hop_s, w.head.nvlink_hop_s))
+    return max(lone_s, wire_s + hops_s)
+
+
+@inline
+def _list_members(slots: Any, ring_over_gpus: bool) -> tuple[int, int]:
     """Sorts the slots by group, then rank, into `member`. Returns groups and the largest's size."""
     for slot in slots:
-        slot.group_size = 0
+        slot.group_size = slot.ring_size = 0
     for slot in slots:
         slots[slot.group].group_size += 1
+        slots[slot.group].ring_size += slot.gpus if ring_over_gpus else 1
     end = groups = largest = 0
     for slot in slots:
         end += slot.group_size
@@ -76,13 +102,13 @@ def _list_members(slots: Any) -> tuple[int, int]:
 
 @inline
 def _send_round_group(slots: Any, uses: Any, group: Any, size_bytes: float) -> None:
-    """Reduce-scatter and all-gather: each of m members sends 2(m − 1)/m of the gradient on."""
-    m = group.group_size
+    """Reduce-scatter and all-gather: each edge of a ring of n carries 2(n − 1)/n of the bytes."""
+    m, n = group.group_size, group.ring_size
     if m > 1:
         sender = slots[slots[group.group_start + m - 1].member]
         for i in range(m):
             receiver = slots[slots[group.group_start + i].member]
-            _send(uses, sender, receiver, 2.0 * (m - 1) / m * size_bytes)
+            _send(uses, sender, receiver, 2.0 * (n - 1) / n * size_bytes)
             sender = receiver
 
 

@@ -75,11 +75,14 @@ def _set_ideal_time(w: World, job: Any) -> None:
         job.gradient_bytes / job.buckets,
         job.buckets,
         -(-job.gpus // head.ideal_node_gpus),
+        job.gpus,
         min(job.gpus, head.ideal_node_gpus),
         head.ideal_nic_bytes_per_s,
         head.ideal_nvlink_bytes_per_s,
         head.hop_s,
         head.nvlink_hop_s,
+        head.sharp_bytes_per_s,
+        head.ring_over_gpus,
     )
     job.ideal_s = iteration_s(job.ideal_compute_s, job.ideal_burst_s, job.ideal_fill_s, job.buckets)
 

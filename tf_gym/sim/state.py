@@ -33,10 +33,11 @@ HEAD = record(
     floats=f"""{TOTALS} now_s settled_s fixed_w idle_w next_stop_s limits_due_s
         step_s hop_s nvlink_hop_s bucket_bytes build_s stall_s limit_slew limit_delay_s
         burst_power_ratio gpu_spread compute_jitter sensor_noise phase_cycle_s
-        ideal_nic_bytes_per_s ideal_nvlink_bytes_per_s""",
+        ideal_nic_bytes_per_s ideal_nvlink_bytes_per_s sharp_bytes_per_s""",
     keys="seed visit",
     ints="""jobs slots uses timers queued finished racks gpu_types nics max_group_nodes
-        power_lever grouping_lever shuffle_ranks balance_batches ideal_node_gpus ideal_gpu_type""",
+        power_lever grouping_lever shuffle_ranks balance_batches ideal_node_gpus ideal_gpu_type
+        ring_over_gpus""",
 )
 
 NODE = record(
@@ -74,13 +75,14 @@ JOB = record(
 )
 
 # One job's GPUs on one node. `*_use` count from the job's first use, and `group`, `by_rank` and
-# `member` from its first slot; a group is named after its first slot.
+# `member` from its first slot; a group is named after its first slot. `group_size` counts its
+# nodes, and `ring_size` what its ring visits: those nodes, or their GPUs.
 SLOT = record(
     floats="""pace_s unit_s slowdown default_slowdown limit_w demand_w draw_w wait_w burst_w
         working evenness batch smoothed_s error integral energy_j busy_s power last_compute""",
     keys="mask",
     ints="""job node gpus profile next_on_node nic_use rack_use pod_use rack_nodes pod_nodes
-        choice wanted_choice group by_rank member group_size group_start""",
+        choice wanted_choice group by_rank member group_size group_start ring_size""",
 )
 
 # One job's traffic on one link, in bytes an iteration. `ring_bytes` is the part inside groups.

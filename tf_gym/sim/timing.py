@@ -21,6 +21,27 @@ def ring_s(members: float, size_bytes: float, bytes_per_s: float, hop_s: float) 
 
 
 @inline
+def ring_hops_s(nodes: int, members: int, hop_s: float, nvlink_hop_s: float) -> float:
+    """The latency of a ring whose members lie on `nodes` nodes, as NCCL's cost model counts it."""
+    return 2 * (nodes - 1) * hop_s + 2 * (members - nodes) * nvlink_hop_s
+
+
+@inline
+def sharp_gain(gpus: int) -> float:
+    """What a GPU sends in a ring, 2(g − 1)/g, over what it sends if the switch adds, (g + 1)/g."""
+    return 2.0 * (gpus - 1) / (gpus + 1)
+
+
+@inline
+def node_s(
+    gpus: int, size_bytes: float, nvlink_bytes_per_s: float, sharp_bytes_per_s: float, hop_s: float
+) -> float:
+    """The time of an all-reduce inside a node: round a ring, or in the switch if that is faster."""
+    bus_bytes_per_s = max(nvlink_bytes_per_s, sharp_bytes_per_s * sharp_gain(gpus))
+    return ring_s(gpus, size_bytes, bus_bytes_per_s, hop_s)
+
+
+@inline
 def nic_share(gpus: int, node_gpus: int, nics: int) -> float:
     """The share of a node's network bandwidth that a job with `gpus` of its GPUs can reach."""
     return math.ceil(gpus * nics / node_gpus) / nics
@@ -56,24 +77,38 @@ def flat_allreduce_s(
     bucket_bytes: float,
     buckets: int,
     nodes: int,
+    gpus: int,
     gpus_per_node: int,
     nic_bytes_per_s: float,
     nvlink_bytes_per_s: float,
     hop_s: float,
     nvlink_hop_s: float,
+    sharp_bytes_per_s: float,
+    ring_over_gpus: bool,
 ) -> tuple[float, float]:
-    """The burst and the fill time of an NVLink stage followed by one ring over the nodes.
+    """The burst and the fill time of an all-reduce on the launch ring.
 
     Args:
         bucket_bytes: The size of one bucket.
         buckets: How many are reduced.
         nodes: How many nodes the job spans.
-        gpus_per_node: The most GPUs that it has on a node.
+        gpus: How many GPUs it has in all.
+        gpus_per_node: The most that it has on a node.
         nic_bytes_per_s: The bandwidth that it can reach at its worst node: see `nic_share`.
-        nvlink_bytes_per_s: The bus bandwidth inside a node.
+        nvlink_bytes_per_s: A ring's bus bandwidth inside a node.
         hop_s: The latency of a hop between nodes.
         nvlink_hop_s: The latency of a hop inside a node.
+        sharp_bytes_per_s: The rate of a GPU's link when the node's switch adds, or 0 if it cannot.
+        ring_over_gpus: Whether one ring visits every GPU. If not, each node reduces first, and
+            the ring visits the nodes.
     """
-    inside_s = ring_s(gpus_per_node, bucket_bytes, nvlink_bytes_per_s, nvlink_hop_s)
+    if ring_over_gpus and nodes > 1:
+        inside_bytes_per_s = nvlink_bytes_per_s if gpus_per_node > 1 else math.inf
+        bucket_s = ring_s(gpus, bucket_bytes, min(nic_bytes_per_s, inside_bytes_per_s), 0.0)
+        bucket_s += ring_hops_s(nodes, gpus, hop_s, nvlink_hop_s)
+        return pipeline_s(buckets, bucket_s, bucket_s)
+    inside_s = node_s(
+        gpus_per_node, bucket_bytes, nvlink_bytes_per_s, sharp_bytes_per_s, nvlink_hop_s
+    )
     between_s = ring_s(nodes, bucket_bytes, nic_bytes_per_s, hop_s)
     return pipeline_s(buckets, max(inside_s, between_s), inside_s + between_s)
