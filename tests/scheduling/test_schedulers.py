@@ -15,7 +15,7 @@ from tests.scheduling.helpers import (
 from tf_gym.cluster.fabric import build_fabric
 from tf_gym.scenario.loading import load_scenario
 from tf_gym.scheduling.fifo import Fifo
-from tf_gym.scheduling.history import queue_timeline
+from tf_gym.scheduling.history import place_timeline, queue_timeline
 from tf_gym.scheduling.interface import Setup, play
 from tf_gym.scheduling.nominal import NominalMachines
 from tf_gym.scheduling.quotas import divide
@@ -77,6 +77,18 @@ def test_every_job_does_its_work_on_gpus_of_its_own(racks, scheduler, nominal, d
     extra_s = np.bincount(job, stop_s - start_s) - jobs["duration_s"]
     assert (extra_s > -1e-9).all()
     assert (extra_s < 3 * (not nominal) * (np.bincount(job) - 1) + 1e-9).all()
+
+
+def test_a_job_preempted_as_it_resumes_leaves_no_empty_run_to_hold_gpus():
+    # Job 1 reaches the last level at 1,900 s, but is preempted a rounding error before. When it
+    # resumes at 2,300 s it drops behind job 0 at once.
+    scenario = one_rack(1, 8)
+    jobs = table(scenario, [(0, 8, 5000), (1000, 8, 5000), (np.nextafter(1900, 0), 8, 400)])
+    timeline = queue_timeline(jobs, 8, scenario.scheduling)
+    assert timeline.job.tolist() == [0, 1, 2, 0, 1]
+    assert timeline.stop_s == pytest.approx([1000, 1900, 2300, 6300, 10_400])
+    fabric = build_fabric(scenario.cluster)
+    assert_sound(place_timeline(jobs, timeline, fabric, "tiresias", scenario.scheduling), fabric)
 
 
 def test_hived_lends_idle_cells_and_takes_them_back():

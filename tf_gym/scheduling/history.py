@@ -51,7 +51,10 @@ def queue_timeline(
             timeline,
         )
         if runs >= 0:
-            return Timeline(*(column[:runs] for column in timeline))
+            # A job that resumes a rounding error short of a threshold can be preempted at once.
+            # Placing such a run would free its GPUs before it took them, and so lose them.
+            lasted = timeline.stop_s[:runs] > timeline.start_s[:runs]
+            return Timeline(*(column[:runs][lasted] for column in timeline))
         if room >= MAX_RUNS:
             raise InputError(
                 f"Preemption cuts the jobs into over {MAX_RUNS:,} runs. Lower the load, or raise "
