@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from tf_gym.envs.single import ThunderfieldEnv
 from tf_gym.scenario.loading import load_scenario
 from tf_gym.scheduling.pools import SPLITS, episode_pool
 
@@ -60,6 +61,19 @@ def test_splits_and_histories_are_distinct():
 def test_a_window_covers_a_long_episode():
     scenario = load_scenario("small", {"control": {"step_s": 3600.0, "episode_steps": 1000}})
     assert episode_pool(scenario, "hived", "test").window(0).runs["start_s"][-1] > 3.4e6
+
+
+@pytest.mark.parametrize("step_s", [1.0, 20.0, 30.0, 120.0])
+def test_jobs_arrive_until_an_episodes_last_step_ends_however_long_steps_are(with_trace, step_s):
+    # A job of 4 s starts every 2 s, so two are running at any moment.
+    steady = with_trace(*((2 * k, 1, 4) for k in range(4000)))
+    scenario = load_scenario(steady, {"control": {"step_s": step_s, "episode_steps": 2}})
+    env = ThunderfieldEnv(scenario, "hived", split="val")
+    for episode in range(4):
+        env.reset(options={"episode": episode})
+        for _ in range(2):
+            env.step(env.noop_action())
+            assert len(env.jobs()) == 2
 
 
 def test_a_nearly_empty_cluster_still_has_a_job_in_each_episode():
