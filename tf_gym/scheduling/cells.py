@@ -6,6 +6,7 @@ import numpy as np
 
 from tf_gym.cluster.fabric import Fabric
 from tf_gym.support.jit import inner, kernel
+from tf_gym.workload.runs import PIECE
 
 GPU, NODE, RACK, POD, CLUSTER = range(5)
 FREE, HELD = 1, -1
@@ -55,6 +56,15 @@ def new_cells(fabric: Fabric) -> Cells:
         largest=np.r_[1, np.maximum.reduceat(size, first[NODE:-1])],
         offer=np.zeros_like(size),
     )
+
+
+def cells_on(fabric: Fabric, usable: np.ndarray) -> Cells:
+    """An empty cluster in which only the `usable` nodes, a mask of shape (nodes,), are free."""
+    cells, others = new_cells(fabric), np.flatnonzero(~usable)
+    held = np.zeros(len(others), PIECE)
+    held["node"], held["mask"] = others, cells.free_mask[others]
+    mark(cells, held, HELD)
+    return cells
 
 
 @inner

@@ -1,6 +1,5 @@
 """A reimplementation of HiveD (Zhao et al., OSDI 2020), with cells bound to hardware for good."""
 
-import copy
 import heapq
 import math
 from collections import defaultdict
@@ -8,21 +7,17 @@ from collections import defaultdict
 import numpy as np
 
 from tf_gym.cluster.fabric import Fabric
-from tf_gym.scheduling.cells import FREE, HELD, mark, new_cells
+from tf_gym.scheduling.cells import FREE, HELD, cells_on, mark
 from tf_gym.scheduling.interface import Machines, Scheduler, Setup
 from tf_gym.scheduling.placements import BUDDY, allocate
 from tf_gym.scheduling.quotas import divide
-from tf_gym.workload.runs import PIECE
 
 
 class _Buddies:
     """A buddy allocator over some of the nodes. If `strict`, it never scatters a job."""
 
     def __init__(self, fabric: Fabric, nodes: np.ndarray, strict: bool) -> None:
-        self.cells = new_cells(fabric)
-        others = [(node, self.cells.free_mask[node]) for node in np.flatnonzero(~nodes)]
-        mark(self.cells, np.array(others, PIECE), HELD)
-        self._empty = copy.deepcopy(self.cells)
+        self.cells, self._empty = cells_on(fabric, nodes), cells_on(fabric, nodes)
         self._strict = strict
         self._fewest_nodes: dict[int, int] = {}
 

@@ -6,9 +6,8 @@ import numpy as np
 
 from tf_gym.cluster.fabric import Fabric
 from tf_gym.scenario.gpus import GPUS
-from tf_gym.scheduling.cells import FREE, HELD, mark, new_cells
+from tf_gym.scheduling.cells import FREE, cells_on, mark
 from tf_gym.scheduling.placements import FEWEST_NODES, allocate
-from tf_gym.workload.runs import PIECE
 
 
 class MixedGpus:
@@ -17,12 +16,8 @@ class MixedGpus:
     def __init__(self, fabric: Fabric) -> None:
         self._node_type = fabric.node_gpu_type
         speeds = [fmean(GPUS[name].speed.values()) for name in fabric.gpu_types]
-        self._cells = {kind: new_cells(fabric) for kind in np.argsort(speeds)[::-1].tolist()}
-        for kind, cells in self._cells.items():
-            others = np.flatnonzero(self._node_type != kind)
-            held = np.zeros(len(others), PIECE)
-            held["node"], held["mask"] = others, cells.free_mask[others]
-            mark(cells, held, HELD)
+        fastest_first = np.argsort(speeds)[::-1].tolist()
+        self._cells = {kind: cells_on(fabric, self._node_type == kind) for kind in fastest_first}
 
     @property
     def free(self) -> int:

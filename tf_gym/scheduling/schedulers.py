@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tf_gym.scheduling.colocation import Predictive, Reactive, Slot
-from tf_gym.scheduling.fairness import Drf
+from tf_gym.scheduling.drf import Drf
 from tf_gym.scheduling.fifo import Fifo
 from tf_gym.scheduling.hived import Hived
 from tf_gym.scheduling.interface import Scheduler, Setup
