@@ -23,6 +23,8 @@ PM100 = pd.DataFrame(
     ],
     columns=["user_id", "job_state", "num_nodes_alloc", "run_time", "node_power_consumption"],
 )
+# PM100's `nodes` is not a count: it lists the job's nodes.
+PM100["nodes"] = [list(range(40, 40 + count)) for count in PM100.num_nodes_alloc]
 
 
 def as_arrays(table):
@@ -56,6 +58,21 @@ def test_a_pm100_table_reads_alike_in_every_format(tmp_path, name, save):
     assert [run.runtime_s for run in other.runs] == [60, 20]
 
 
+def test_the_earlier_name_of_pm100s_power_column_is_read(tmp_path):
+    path = tmp_path / "jobs.parquet"
+    PM100.rename(columns={"node_power_consumption": "power_consumption"}).to_parquet(path)
+    assert read_measurements(path).power_w[0].mean() == 600
+
+
+def test_rows_without_a_job_are_skipped_unless_none_has_one(tmp_path):
+    path, unnamed = tmp_path / "runs.csv", ",1,9,5\n,2,5,9\n,4,3,20\n"
+    path.write_text(f"job,{HEADER}bert,1,9,5\nbert,2,5,9\n{unnamed}")
+    table = read_measurements(path)
+    assert (table_problem(table).job, table.skipped) == ("bert", {"no job name": 3})
+    path.write_text(f"job,{HEADER}{unnamed}")
+    assert read_measurements(path).job.tolist() == ["runs"] * 3
+
+
 def test_zeus_sweeps_read_as_they_are(data_dir):
     table = read_measurements(data_dir / "power/zeus/summary_power_v100.csv")
     problem = table_problem(table, "imagenet/resnet50/adadelta")
@@ -73,6 +90,7 @@ def test_zeus_sweeps_read_as_they_are(data_dir):
         ("nodes,runtime_s\n1,2\n", "no column for power_w"),
         (HEADER, "no usable row"),
         (HEADER + "1,0,5\n", "1 skipped: no runtime_s"),
+        (f"job_state,{HEADER}done,1,2,5\n", "job_state of COMPLETED"),
         (HEADER + "1,2,5\n2,-1,5\n", "line 3.*negative"),
         (HEADER + "1,2,[5 -6]\n", "line 2.*negative"),
         (HEADER + "1,2,[5 6 ... 7]\n", "cut short"),
@@ -97,6 +115,8 @@ def test_a_bad_parquet_file_is_refused_with_its_cause(tmp_path, monkeypatch):
     PM100.to_parquet(path)
     with pytest.raises(InputError, match="no column for account"):
         read_measurements(path, job_by=["account"])
+    with pytest.raises(InputError, match=r"column nodes of .* holds lists"):
+        read_measurements(path, job_by=["nodes"])
     monkeypatch.setattr(measurements, "MAX_PARQUET_SAMPLES", 100)
     with pytest.raises(InputError, match="limit of 100 samples"):
         read_measurements(path)

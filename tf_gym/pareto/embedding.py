@@ -122,7 +122,7 @@ class Encoder:
     def _train(
         self, inputs: tuple[Tensor, Tensor, Tensor], sizes: np.ndarray, rng: np.random.Generator
     ) -> None:
-        """Shows a few runs of a job, and ask for the shape of its costs over others."""
+        """Shows a few runs of a job, and asks for the shape of its costs over others."""
         settings, costs, _ = inputs
         starts = np.cumsum(sizes) - sizes
         optimiser = torch.optim.AdamW(self._network.parameters(), fused=True)

@@ -18,16 +18,20 @@ from tf_gym.support.errors import InputError
 MAX_ROWS = 1_000_000
 MAX_PARQUET_SAMPLES = 1_000_000_000
 
+# Each knob's columns, in order of preference. PM100 has a `nodes` too, which lists their ids.
 KNOBS = {
-    "nodes": ("num_nodes_alloc", "num_nodes", "node_count"),
-    "power_limit_w": ("power_limit",),
-    "batch_size": (),
+    "nodes": ("num_nodes_alloc", "num_nodes", "node_count", "nodes"),
+    "power_limit_w": ("power_limit_w", "power_limit"),
+    "batch_size": ("batch_size",),
 }
 COSTS = {
     "runtime_s": ("runtime", "time_per_epoch", "time_s", "time"),
-    "power_w": ("average_power", "average_power_w", "mean_power_w", "node_power_consumption"),
+    "power_w": (
+        *("average_power", "average_power_w", "mean_power_w"),
+        *("node_power_consumption", "power_consumption"),
+    ),
 }
-# The first of these sets of columns that a table has tells its jobs apart.
+# The first of these sets of which a table has any column tells its jobs apart.
 JOB_COLUMNS = (("job",), ("job_name",), ("dataset", "network", "optimizer"), ("user_id",))
 
 _BETWEEN_SAMPLES = re.compile(r"[\s,;]+")
@@ -63,13 +67,14 @@ def read_measurements(path: Path, job_by: Sequence[str] = ()) -> Measurements:
         job_by: The columns that together name a row's job, if not those of `JOB_COLUMNS`.
     """
     labels = job_by or [name for names in JOB_COLUMNS for name in names]
-    wanted = {**dict.fromkeys([*labels, "job_state"], ()), **KNOBS, **COSTS}
+    knob_columns = {first: others for first, *others in KNOBS.values()}
+    wanted: Wanted = {**dict.fromkeys([*labels, "job_state"], ()), **knob_columns, **COSTS}
     read = _read_parquet if path.suffix.lower() in (".parquet", ".pq") else _read_csv
     table, power_w = read(path, wanted, [*COSTS, *job_by])
-    knobs = tuple(name for name in KNOBS if name in table)
+    knobs = {knob: names[0] for knob, names in KNOBS.items() if names[0] in table}
     if not knobs:
         raise InputError(f"{path} has nothing to tune. Add a column of {', '.join(KNOBS)}.")
-    columns = {name: table.numbers(name, "W" * name.endswith("_w")) for name in knobs}
+    columns = {name: table.numbers(name, "W" * name.endswith("_w")) for name in knobs.values()}
     columns |= {"runtime_s": table.durations("runtime_s"), "power_w": power_w.min(axis=1)}
     for name, values in columns.items():
         table.require(name, ~(values < 0), "is negative. Correct it or remove the row")
@@ -77,6 +82,8 @@ def read_measurements(path: Path, job_by: Sequence[str] = ()) -> Measurements:
     state = np.strings.upper(table.text("job_state"))
     faults = {"not completed": (state != "") & (state != "COMPLETED")}
     faults |= {f"no {table.titles[name]}": ~(values > 0) for name, values in columns.items()}
+    job = _job_names(table, job_by)
+    faults["no job name"] = np.strings.strip(job, "/") == ""
     keep, skipped = np.ones(len(table), bool), {}
     for reason, rows in faults.items():
         if count := int((rows & keep).sum()):
@@ -84,17 +91,21 @@ def read_measurements(path: Path, job_by: Sequence[str] = ()) -> Measurements:
         keep &= ~rows
     if not keep.any():
         reasons = "".join(f" {count:,} skipped: {reason}." for reason, count in skipped.items())
-        raise InputError(f"{path} has no usable row.{reasons} Add completed runs.")
-    settings = np.column_stack([columns[name] for name in knobs])
-    job = _job_names(table, job_by)
+        raise InputError(
+            f"{path} has no usable row.{reasons} Add runs with every value filled in, and with "
+            "a job_state of COMPLETED or none."
+        )
+    settings = np.column_stack([columns[name] for name in knobs.values()])
     return Measurements(
-        knobs, job[keep], settings[keep], columns["runtime_s"][keep], power_w[keep], skipped
+        tuple(knobs), job[keep], settings[keep], columns["runtime_s"][keep], power_w[keep], skipped
     )
 
 
 def _job_names(table: Table, job_by: Sequence[str]) -> np.ndarray:
     for names in (job_by, *JOB_COLUMNS):
-        if present := [table.text(name) for name in names if name in table]:
+        present = [table.text(name) for name in names if name in table]
+        # A column that is empty throughout is as good as absent, unless the user chose it.
+        if present and (job_by or any((column != "").any() for column in present)):
             return np.array(["/".join(parts) for parts in zip(*present, strict=True)], TEXT)
     return np.full(len(table), Path(table.path).stem, TEXT)
 
@@ -149,8 +160,14 @@ def _read_parquet(path: Path, wanted: Wanted, required: Sequence[str]) -> tuple[
             rows = file.metadata.num_rows
             _check_size(path, rows, MAX_ROWS, "rows")
             _check_size(path, _longest_column(file.metadata), MAX_PARQUET_SAMPLES, "samples")
-            listed = pa.types.is_nested(file.schema_arrow.field(titles["power_w"]).type)
+            nested = {field.name for field in file.schema_arrow if pa.types.is_nested(field.type)}
+            listed = titles["power_w"] in nested
             flat = {k: title for k, title in titles.items() if not (listed and k == "power_w")}
+            if lists := sorted(nested.intersection(flat.values())):
+                raise InputError(
+                    f"The column {lists[0]} of {path} holds lists, where each row needs one value. "
+                    "Use another column."
+                )
             data = file.read(list(dict.fromkeys(flat.values())))
             text = {name: _as_text(data[title]) for name, title in flat.items()}
             table = Table(str(path), text, titles, np.arange(1, rows + 1), Counter())
