@@ -101,6 +101,15 @@ def test_a_batch_equals_its_episodes_alone_and_episode_start_wipes_one(env, name
         assert np.array_equal(actions, taken[step::40])
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_a_state_or_episode_start_of_another_batch_is_refused(env, name):
+    controller, obs = tf_gym.load_controller(name, env), np.array([env.reset(seed=0)[0]] * 3)
+    with pytest.raises(ValueError, match="state has shape"):
+        controller.predict(obs[0], controller.predict(obs)[1])
+    with pytest.raises(ValueError, match="episode_start has 2 values"):
+        controller.predict(obs, controller.predict(obs)[1], [True, False])
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", NAMES)
 @given(seed=st.integers(0, 2**32))

@@ -87,5 +87,14 @@ def test_ray_equals_serial_though_a_worker_is_killed(address, tmp_path):
     assert serial["rows"][0]["edp_ratio"] != 1
 
 
+def test_tasks_on_ray_find_relative_paths(address, tmp_path):
+    (tmp_path / "here.txt").write_text("found")
+    code = (
+        "import pathlib, sys; from tf_gym.evaluation.parallel import run_tasks; "
+        "print(run_tasks(pathlib.Path.read_text, [pathlib.Path('here.txt')], 1, sys.argv[1]))"
+    )
+    assert "found" in _python(tmp_path, code, address)
+
+
 def test_failures_on_ray_are_explained(address, tmp_path):
     _python(tmp_path, ERRORS, address)

@@ -175,6 +175,33 @@ def test_what_a_controller_prints_stays_out_of_the_json(rows, trace, tmp_path, m
     assert table["fifo", "chatty_replay:build"]["edp_ratio"] == pytest.approx(1)
 
 
+@pytest.mark.parametrize(
+    ("module", "source", "message"),
+    [
+        ("unparsed", "def build(:", "unparsed.py, line 1"),
+        ("envless", "def build(): pass", "cannot be called with the environment"),
+        (
+            "stateless",
+            "class build:\n"
+            "    def __init__(self, env): self.env = env\n"
+            "    def predict(self, obs, **_): return self.env.noop_action()\n",
+            "'stateless:build' under fifo: predict returned ndarray",
+        ),
+    ],
+)
+def test_a_faulty_controller_is_explained(cli, tmp_path, monkeypatch, module, source, message):
+    (tmp_path / f"{module}.py").write_text(source)
+    monkeypatch.chdir(tmp_path)
+    result = cli("replay", "--jobs", 1, "--schedulers", "fifo", "--controllers", f"{module}:build")
+    assert result.code == 2
+    assert message in result.err
+
+
+def test_workers_give_the_rows_of_one_process(rows):
+    options = "--scenario", "small", "--jobs", 4, "--schedulers", "tiresias", "--no-guesses"
+    assert rows(*options, "--workers", 2) == rows(*options)
+
+
 def test_jobs_out_keeps_text_as_text_and_never_overwrites(cli, trace, tmp_path):
     out, jobs = tmp_path / "jobs.csv", trace(f"{HEADER}x,0,1,5,,,\n=1+1,10,8,100,gpt2,[red]x,\n")
     args = "replay", *jobs, "--nominal", "--schedulers", "fifo", "--from", 5, "--jobs-out", out

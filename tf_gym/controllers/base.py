@@ -67,6 +67,19 @@ class Static(Controller):
         return self.view.build_action(power=np.ones((len(obs), 1))), state
 
 
+def ask(controller: Predictor, obs: np.ndarray, state: Any, first: bool) -> tuple[np.ndarray, Any]:
+    """Calls anyone's `predict` as SB3 does, but with one observation. Returns action and state."""
+    answer = controller.predict(
+        obs, state=state, episode_start=np.array([first]), deterministic=True
+    )
+    if not isinstance(answer, tuple | list) or len(answer) != 2:
+        raise InputError(
+            f"predict returned {type(answer).__name__}. Return (action, state), as SB3 does; the "
+            "state may be None."
+        )
+    return answer[0], answer[1]
+
+
 def view_of(env: Any) -> ClusterView:
     """The Thunderfield environment inside any wrappers."""
     inside = getattr(env, "unwrapped", env)

@@ -7,6 +7,7 @@ import numpy as np
 from tf_gym.controllers.base import Controller
 from tf_gym.envs.observation import CHANGED, ITERATION, SYNC
 from tf_gym.sim.control import NODE_ACTIONS
+from tf_gym.support.errors import InputError
 
 # Cuts in the power limit are on the action's scale, which runs from 1 down to −1.
 DEEPEST_CUT = 2.0
@@ -21,11 +22,22 @@ class Feedback(Controller):
     def _decide(self, obs: np.ndarray, state: Any, episode_start: Any) -> tuple[np.ndarray, Any]:
         newest = self.view.split_observation(obs)[1][:, :, 0]
         now = np.ascontiguousarray(newest.transpose(2, 0, 1), np.float64)
+        shape = (self.remembered, *now.shape[1:])
         if state is None:
-            memory = np.zeros((self.remembered, *now.shape[1:]))
+            memory = np.zeros(shape)
+        elif np.shape(state) != shape:
+            raise InputError(
+                f"The state has shape {np.shape(state)}, not {shape}. Pass what this controller "
+                "last returned for the same environments, or None to start afresh."
+            )
         else:
             kept = now[CHANGED] == 0
             if episode_start is not None:
+                if np.size(episode_start) not in (1, len(obs)):
+                    raise InputError(
+                        f"episode_start has {np.size(episode_start)} values. Give one for each "
+                        f"observation: {len(obs)}."
+                    )
                 kept &= np.reshape(episode_start, (-1, 1)) == 0
             # A new array, so that a caller may keep the old state and go back to it.
             memory = state * kept

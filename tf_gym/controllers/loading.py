@@ -1,6 +1,7 @@
 """From a name, a run folder or "module:factory" to a controller."""
 
 import importlib
+import inspect
 import os
 import re
 import sys
@@ -35,7 +36,9 @@ def load_controller(controller: ControllerLike, env: Any) -> Predictor:
     Returns:
         An object with SB3's `predict`.
     """
-    built = find_factory(controller)(env)
+    factory = find_factory(controller)
+    _check_takes_env(factory, controller)
+    built = factory(env)
     if not callable(getattr(built, "predict", None)):
         raise InputError(
             f"The factory {controller!r} returned {type(built).__name__}, which has no predict "
@@ -66,6 +69,21 @@ def find_factory(controller: ControllerLike) -> Factory:
     raise InputError(f"{error} Or give a run folder, or module:factory.")
 
 
+def _check_takes_env(factory: Factory, controller: ControllerLike) -> None:
+    """Checks the signature, since a `TypeError` from the call could be the factory's own."""
+    try:
+        signature = inspect.signature(factory, follow_wrapped=False)
+    except ValueError:
+        return  # Some compiled functions have none.
+    try:
+        signature.bind(None)
+    except TypeError as error:
+        raise InputError(
+            f"The factory {controller!r} cannot be called with the environment alone: {error}. "
+            "Give it that one parameter, as in `lambda env: model`."
+        ) from None
+
+
 def _import(path: str) -> Factory:
     module, _, attributes = path.partition(":")
     # A console script, unlike `python`, does not look in the working directory.
@@ -75,10 +93,12 @@ def _import(path: str) -> Factory:
         found: Any = importlib.import_module(module)
         for attribute in attributes.split("."):
             found = getattr(found, attribute)
+    except SyntaxError as error:
+        raise InputError(f"Cannot load the controller {path!r}: {error}. Correct it.") from error
     except (ImportError, AttributeError) as error:
         raise InputError(
-            f"Cannot load the controller {path!r}: {error}. Write module:factory, with the module "
-            "installed or in the working directory."
+            f"Cannot load the controller {path!r}: {error}. Write module:factory, without .py and "
+            "with the module installed or in the working directory."
         ) from error
     finally:
         del sys.path[len(sys.path) - 1 - sys.path[::-1].index(here)]

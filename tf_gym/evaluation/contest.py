@@ -1,6 +1,5 @@
 """Playing several controllers under several placements on the same episodes."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tf_gym.controllers.base import Predictor
+from tf_gym.controllers.base import Predictor, ask
 from tf_gym.controllers.loading import ControllerLike, load_controller
 from tf_gym.envs.single import ThunderfieldEnv
 from tf_gym.evaluation.episodes import play_episodes
@@ -40,8 +39,6 @@ class Contest:
     ) -> None:
         self.controllers = controllers
         self._scenario, self._split = scenario, split
-        # Workers need not share this process's working directory.
-        self._folder = os.getcwd()
         self._built: dict[Entry, tuple[ThunderfieldEnv, Predictor]] = {}
 
     def entries(self, pairs: Sequence[tuple[str, str]]) -> list[Entry]:
@@ -90,12 +87,10 @@ class Contest:
         """Compiles the kernels here, once, so that workers find them in the cache."""
         for env, controller in map(self.build, entries):
             obs, _ = env.reset(options={"episode": episode})
-            controller.predict(obs, state=None, episode_start=np.array([True]), deterministic=True)
+            ask(controller, obs, None, True)
 
     def _play_block(self, task: tuple[Entry, range]) -> np.ndarray:
         entry, episodes = task
-        if not self._built and os.path.isdir(self._folder):
-            os.chdir(self._folder)
         try:
             return play_episodes(*self.build(entry), episodes)
         except InputError as error:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tf_gym.controllers.base import Predictor
+from tf_gym.controllers.base import Predictor, ask
 from tf_gym.sim.state import TOTALS
 from tf_gym.support.errors import InputError
 
@@ -51,15 +51,7 @@ def play_episodes(env: Any, controller: Predictor, episodes: Sequence[int]) -> n
         obs, info = env.reset(options={"episode": episode})
         state, first, over = None, True, False
         while not over:
-            answer = controller.predict(
-                obs, state=state, episode_start=np.array([first]), deterministic=True
-            )
-            if not isinstance(answer, tuple | list) or len(answer) != 2:
-                raise InputError(
-                    f"predict returned {type(answer).__name__}. Return (action, state), as SB3 "
-                    "does; the state may be None."
-                )
-            action, state = answer
+            action, state = ask(controller, obs, state, first)
             obs, _, terminated, truncated, info = env.step(action)
             first, over = False, terminated or truncated
         sums = [batch.sums(0)[name] for name in _SUMMED]

@@ -50,6 +50,7 @@ def run_tasks(
         warm_up: Run here before any worker starts. Let it call the kernels that the tasks need,
             so that they compile once and the workers find them cached.
     """
+    check_workers(workers, ray_address)
     if warm_up and (workers > 1 or ray_address):
         warm_up()
     results = {}
@@ -65,15 +66,20 @@ def as_finished(
     function: Callable[[Task], Any], tasks: Sequence[Task], workers: int, ray_address: str | None
 ) -> Finished:
     """Yields each task's index and result as it finishes. Closing it stops the workers."""
-    if not isinstance(workers, int) or workers < 1:
-        raise InputError(f"workers must be a whole number from 1 up, not {workers!r}.")
-    if ray_address and workers > 1:
-        raise InputError("Ray uses all of its cluster's CPUs. Give workers or ray, not both.")
+    check_workers(workers, ray_address)
     if ray_address:
         return _on_ray(function, tasks, ray_address)
     if workers > 1 and len(tasks) > 1:
         return _in_processes(function, tasks, workers)
     return ((index, function(task)) for index, task in enumerate(tasks))
+
+
+def check_workers(workers: int, ray_address: str | None) -> None:
+    """Raises unless these are a way to spread work. Call it before writing anything."""
+    if not isinstance(workers, int) or workers < 1:
+        raise InputError(f"workers must be a whole number from 1 up, not {workers!r}.")
+    if ray_address and workers > 1:
+        raise InputError("Ray uses all of its cluster's CPUs. Give workers or ray, not both.")
 
 
 def _in_processes(function: Callable[[Task], Any], tasks: Sequence[Task], workers: int) -> Finished:
@@ -142,7 +148,8 @@ def _on_ray(function: Callable[[Task], Any], tasks: Sequence[Task], address: str
     left: dict[Any, int] = {}
     try:
         call, shared = ray.remote(max_retries=MOST_DEATHS - 1)(_call), ray.put(function)
-        left = {call.remote(shared, task): index for index, task in enumerate(tasks)}
+        here = os.getcwd()
+        left = {call.remote(shared, task, here): index for index, task in enumerate(tasks)}
         while left:
             (done,), _ = ray.wait(list(left))
             yield left.pop(done), ray.get(done)
@@ -166,5 +173,8 @@ def _knock(address: str) -> None:
         socket.create_connection((parts.hostname, parts.port), timeout=10).close()
 
 
-def _call(function: Callable[[Any], Any], task: Any) -> Any:
+def _call(function: Callable[[Any], Any], task: Any, folder: str) -> Any:
+    # Ray's workers start wherever its cluster did, but tasks may hold relative paths.
+    if os.path.isdir(folder):
+        os.chdir(folder)
     return function(task)

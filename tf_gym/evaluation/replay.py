@@ -201,7 +201,10 @@ def _run_case(setup: Setup, seed: int, case: Case, report: Report | None = None)
     else:
         cluster = LiveCluster(setup.scenario, seed, scheduler.jobs_per_gpu)
         machines = SimulatedMachines(setup, cluster, _controller(case.controller, cluster))
-        history = play(scheduler, machines, report)
+        try:
+            history = play(scheduler, machines, report)
+        except InputError as error:
+            raise InputError(f"{case.controller!r} under {case.scheduler}: {error}") from error
         energies_j = machines.job_energy_j, cluster.simulator.totals["energy_j"]
     stand_ins = setup.scenario.scheduling.virtual_clusters
     fairness = dominant_share_fairness(history, scheduler.fabric, stand_ins)

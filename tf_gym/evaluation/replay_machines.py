@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tf_gym.controllers.base import ask
 from tf_gym.envs.live import LiveCluster
 from tf_gym.scheduling.interface import Machines, Setup
 from tf_gym.workload.runs import RUN, Window
@@ -51,12 +52,8 @@ class SimulatedMachines(Machines):
         return done
 
     def _control(self) -> None:
-        action, self._state = self._controller.predict(
-            self._cluster.observe(),
-            state=self._state,
-            episode_start=np.array([self._first]),
-            deterministic=True,
-        )
+        obs = self._cluster.observe()
+        action, self._state = ask(self._controller, obs, self._state, self._first)
         self._cluster.act(action)
         self._step, self._steps_left, self._first = self._step + 1, self._steps_left - 1, False
 
