@@ -1,3 +1,4 @@
+import json
 import runpy
 import sys
 from pathlib import Path
@@ -5,6 +6,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 
 import tf_gym
 from tf_gym.scenario.loading import read_toml
@@ -70,6 +72,17 @@ def test_a_run_is_never_overwritten_or_resumed_as_another(tmp_path):
     checkpoint.write_bytes(checkpoint.read_bytes()[:4000])
     with pytest.raises(ValueError, match="cut short"):
         train("ppo", tmp_path, resume=True)
+    for damage in (lambda path: path.write_text("hello"), lambda path: torch.save([1], path)):
+        damage(checkpoint)
+        with pytest.raises(ValueError, match="cut short or damaged"):
+            train("ppo", tmp_path, resume=True)
+    checkpoint.unlink()
+    with pytest.raises(ValueError, match="replace its trained weights"):
+        train("ppo", tmp_path, resume=True, steps=1)
+    stored = json.loads((tmp_path / "run.json").read_text())
+    (tmp_path / "run.json").write_text(json.dumps(stored | {"settings": None}))
+    with pytest.raises(ValueError, match="incomplete"):
+        train("ppo", tmp_path, resume=True)
     assert weights(tmp_path) == before
 
 
@@ -80,6 +93,35 @@ def test_bad_settings_exit_2_and_leave_no_folder(tmp_path, cli):
     assert result.code == 2
     assert "Unknown key 'epd'" in result.err
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"workers": 0}, "workers must be"),
+        ({"config": 5}, "TOML path or a dict"),
+        ({"config": AGENTS / "dl_amcc.toml", "steps": 0}, "^Invalid training settings. steps"),
+        ({"config": {"variations": [{}, {"placement": "hive"}]}}, "variation.*'hived'"),
+    ],
+)
+def test_bad_arguments_are_explained_and_leave_no_folder(tmp_path, options, message):
+    with pytest.raises(ValueError, match=message):
+        train("dl-amcc", tmp_path / "run", **options)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_default_variation_too_small_for_a_trace_is_named(tmp_path):
+    (tmp_path / "jobs.csv").write_text("submit_s,gpus,duration_s\n0,128,3000\n")
+    scenario = tf_gym.load_scenario(trace=tmp_path / "jobs.csv")
+    with pytest.raises(ValueError, match=r"variation.*nodes_per_rack.*\[\[variations\]\]"):
+        tf_gym.train("ppo", tmp_path / "run", scenario=scenario)
+
+
+def test_a_config_may_have_keys_in_any_case_and_a_seed_may_be_numpys(tmp_path):
+    config = tmp_path / "config.toml"
+    config.write_text("Steps = 8\nENVS = 2\nval_episodes = 1\nEpisode_Steps = 4\n[[Variations]]\n")
+    result = train("ppo", tmp_path / "run", config=config, seed=np.int64(3))
+    assert (result["trained_steps"], result["seed"]) == (8, 3)
 
 
 def test_mirror_images_are_paid_opposite_rewards_and_nothing_for_equal_actions():

@@ -2,7 +2,6 @@
 
 import io
 import json
-import pickle
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,7 +10,13 @@ import torch
 
 from tf_gym.controllers.base import Static
 from tf_gym.controllers.learned import Learned
-from tf_gym.controllers.weights import Card, Weights, read_versioned_json, save_weights
+from tf_gym.controllers.weights import (
+    WEIGHTS_FILE,
+    Card,
+    Weights,
+    read_versioned_json,
+    save_weights,
+)
 from tf_gym.envs.single import ThunderfieldEnv
 from tf_gym.evaluation.episodes import episode_numbers, play_episodes
 from tf_gym.evaluation.statistics import summarize
@@ -57,14 +62,13 @@ class Run:
             "scenario": scenario.model_dump(mode="json"),
         }
         if resume:
-            self._check_same_run(settings, scenario)
+            self._check_resumable()
         else:
             refuse_overwrite(folder, "Continue it with --resume, or choose another folder.")
         # Made before anything is written, so that a scenario that cannot run leaves no folder.
         placement = settings.variations[0].placement
-        for varied, where, _ in settings.mix(scenario):
-            ThunderfieldEnv(varied, where)
         self._val = ThunderfieldEnv(scenario, placement, split="val")
+        self._check_variations()
         self._episodes = episode_numbers(settings.val_episodes)
         self._static = play_episodes(self._val, Static(self._val), self._episodes)
         stamp = {"format_version": FORMAT_VERSION, "tf_gym_version": __version__}
@@ -78,12 +82,17 @@ class Run:
         path = self.folder / CHECKPOINT_FILE
         if not path.exists():
             return None
+        data = io.BytesIO(read_bytes(path, 2**31))
+        damaged = InputError(
+            f"{path} is cut short or damaged. Copy it again, or start over in another folder."
+        )
         try:
-            return torch.load(io.BytesIO(read_bytes(path, 2**31)), weights_only=True)
-        except (RuntimeError, EOFError, ValueError, pickle.UnpicklingError) as error:
-            raise InputError(
-                f"{path} is cut short or damaged. Copy it again, or remove it to start over."
-            ) from error
+            state = torch.load(data, weights_only=True)
+        except Exception as error:  # Torch raises whatever its parser happens to trip on.
+            raise damaged from error
+        if not isinstance(state, dict) or not {"network", "optimiser", "steps"} <= state.keys():
+            raise damaged
+        return state
 
     def save_checkpoint(self, state: dict[str, Any]) -> None:
         """Replaces the checkpoint atomically."""
@@ -106,7 +115,21 @@ class Run:
         self.log.evaluation(row, weights.card.trained_steps)
         return row["edp_ratio"]
 
-    def _check_same_run(self, settings: TrainingSettings, scenario: Scenario) -> None:
+    def _check_variations(self) -> None:
+        for variation in self._settings.variations:
+            alone = self._settings.model_copy(update={"variations": (variation,)})
+            try:
+                varied, placement, _ = alone.mix(self.scenario)[0]
+                ThunderfieldEnv(varied, placement)
+            except InputError as error:
+                raise InputError(
+                    f"Cannot train on the variation {variation.model_dump(exclude={'weight'})}. "
+                    f"{error} Or set other variations in the config: a line [[variations]] alone "
+                    "trains on the scenario as it is."
+                ) from error
+
+    def _check_resumable(self) -> None:
+        settings, scenario = self._settings, self.scenario
         stored = read_run(self.folder, self._kind)
         before = settings.parse(stored["settings"] | {"steps": settings.steps}, RUN_FILE)
         same = {
@@ -120,6 +143,11 @@ class Run:
                 f"The run in {self.folder} differs in its {changed}. Only the steps may "
                 "change on resuming; otherwise choose another folder."
             )
+        if (self.folder / WEIGHTS_FILE).exists() and not (self.folder / CHECKPOINT_FILE).exists():
+            raise InputError(
+                f"The run in {self.folder} has no {CHECKPOINT_FILE}, so it would start again and "
+                "replace its trained weights. Copy that file back, or choose another folder."
+            )
 
 
 def read_run(folder: Path, kind: str) -> dict[str, Any]:
@@ -127,7 +155,8 @@ def read_run(folder: Path, kind: str) -> dict[str, Any]:
     if not (folder / RUN_FILE).is_file():
         raise InputError(f"There is no run in {folder} to resume. Check --out, or drop --resume.")
     stored = read_versioned_json(folder / RUN_FILE, FORMAT_VERSION)
-    if not {"kind", "seed", "settings", "scenario"} <= stored.keys():
+    types = {"kind": str, "seed": int, "settings": dict, "scenario": dict}
+    if not all(isinstance(stored.get(key), wanted) for key, wanted in types.items()):
         raise InputError(f"{folder / RUN_FILE} is incomplete. Copy it again.")
     if stored["kind"] != kind:
         raise InputError(f"The run in {folder} trains {stored['kind']}, not {kind}. Check --out.")

@@ -3,18 +3,24 @@
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 
-from tf_gym.scenario.loading import ScenarioLike, load_scenario, merge, read_toml
+from tf_gym.evaluation.episodes import MAX_SEED
+from tf_gym.evaluation.parallel import check_workers
+from tf_gym.scenario.loading import ScenarioLike, fold_case, load_scenario, merge, read_toml
 from tf_gym.support.errors import InputError, unknown
 from tf_gym.training.dl_amcc import train_dl_amcc
 from tf_gym.training.ppo import train_ppo
 from tf_gym.training.run import Run, read_run
-from tf_gym.training.settings import DlAmccSettings, PpoSettings
+from tf_gym.training.settings import DlAmccSettings, PpoSettings, TrainingSettings
 
 _KINDS = ("ppo", "dl-amcc")
+
+Config = str | os.PathLike[str] | Mapping[str, Any]
+S = TypeVar("S", bound=TrainingSettings)
 
 
 def train(
@@ -22,7 +28,7 @@ def train(
     out: str | os.PathLike[str],
     *,
     scenario: ScenarioLike | None = None,
-    config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    config: Config | None = None,
     steps: int | None = None,
     seed: int | None = None,
     resume: bool = False,
@@ -51,28 +57,25 @@ def train(
         raise unknown("learner", controller, _KINDS)
     if controller == "ppo" and (workers != 1 or ray):
         raise InputError("Workers and Ray only label DL-AMCC's data. Train PPO without them.")
+    check_workers(workers, ray)
     stored = read_run(Path(out), controller) if resume else {}
-    values = config if isinstance(config, Mapping) else read_toml(config) if config else None
-    values = stored.get("settings", {}) if values is None else values
-    values = merge(values, {} if steps is None else {"steps": steps})
+    config = stored.get("settings", {}) if config is None else config
     chosen = load_scenario(stored.get("scenario", "default") if scenario is None else scenario)
     seed = stored.get("seed", 0) if seed is None else seed
-    if not isinstance(seed, int) or not 0 <= seed < 2**31:
-        raise InputError(f"The seed must be a whole number from 0 to 2**31 - 1, not {seed!r}.")
-    origin = (
-        f"training settings {config}" if isinstance(config, str | Path) else "training settings"
-    )
+    if not isinstance(seed, int | np.integer) or not 0 <= seed <= MAX_SEED:
+        raise InputError(f"The seed must be a whole number from 0 to {MAX_SEED:,}, not {seed!r}.")
+    seed = int(seed)
 
     # The networks are small: more threads gain little, and would make results depend on the cores.
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
         if controller == "ppo":
-            ppo = PpoSettings.parse(values, origin)
+            ppo = _read_settings(PpoSettings, config, steps)
             run = Run(Path(out), "ppo", ppo, chosen, seed, resume)
             weights = train_ppo(run, ppo, on_progress)
         else:
-            dl_amcc = DlAmccSettings.parse(values, origin)
+            dl_amcc = _read_settings(DlAmccSettings, config, steps)
             run = Run(Path(out), "dl-amcc", dl_amcc, chosen, seed, resume)
             weights = train_dl_amcc(run, dl_amcc, on_progress, workers, ray)
     finally:
@@ -84,3 +87,16 @@ def train(
         "trained_steps": weights.card.trained_steps,
         "val_edp_ratio": run.publish(weights),
     }
+
+
+def _read_settings(kind: type[S], config: Config, steps: int | None) -> S:
+    """The settings in a TOML file or a dict, with `steps` over its own."""
+    origin = "training settings"
+    override = {} if steps is None else {"steps": steps}
+    # Checked alone first, so that the file is not blamed for it.
+    kind.parse(override, origin)
+    if isinstance(config, str | os.PathLike):
+        config, origin = fold_case(read_toml(config), kind), f"{origin} {config}"
+    elif not isinstance(config, Mapping):
+        raise InputError(f"config is a TOML path or a dict, not {type(config).__name__}.")
+    return kind.parse(merge(config, override), origin)
