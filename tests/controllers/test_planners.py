@@ -7,12 +7,14 @@ import pytest
 import tf_gym
 from tests.sim.helpers import CALM
 from tf_gym.controllers.oracle import Oracle
+from tf_gym.controllers.planning.limits import SHIFTS
 from tf_gym.controllers.planning.rollout import Rollouts
+from tf_gym.controllers.planning.search import Search
 from tf_gym.envs.live import LiveCluster
 from tf_gym.evaluation.episodes import play_episodes
 from tf_gym.evaluation.statistics import paired_edp
 from tf_gym.sim.simulator import hand_placed
-from tf_gym.sim.state import World
+from tf_gym.sim.state import POD, RACK, World
 
 
 def running(*jobs, **control):
@@ -88,6 +90,48 @@ def test_tuned_holds_its_action_while_the_same_jobs_run():
         assert np.array_equal(actions.setdefault(jobs, action), action)
         obs = env.step(action)[0]
     assert len(actions) < 10
+
+
+@pytest.mark.parametrize("name", ["tuned", "oracle"])
+def test_a_job_that_moves_and_keeps_its_id_is_planned_again(name):
+    here, there = [0, 1, 4, 5, 16, 17, 20, 21], [8, 9, 12, 13, 24, 25, 28, 29]
+    live = LiveCluster(tf_gym.load_scenario({"cluster": {"pod_uplink_gbps": 50}}))
+    live.simulator.start(hand_placed(("gpt-2.7b", dict.fromkeys(here, 8))))
+    controller = tf_gym.load_controller(name, live)
+    before = controller.predict(live.observe())[0].reshape(-1, 4)
+    live.simulator.stop(0)
+    live.simulator.start(hand_placed(("gpt-2.7b", dict.fromkeys(there, 8))))
+    after = controller.predict(live.observe())[0].reshape(-1, 4)
+    assert (before[there, :3].argmax(1) == RACK).all()
+    assert (after[there, :3].argmax(1) == POD).all()
+
+
+@pytest.mark.parametrize("name", ["tuned", "oracle"])
+def test_a_planner_refuses_a_batch_that_is_not_its_environments(name):
+    live = running()
+    with pytest.raises(ValueError, match="1 clusters, not 2"):
+        tf_gym.load_controller(name, live).predict(np.stack([live.observe()] * 2))
+
+
+def test_scores_ignore_power_targets_when_that_lever_is_off():
+    env = gym.make("Thunderfield-v0", scenario={"control": {"levers": "grouping"}}).unwrapped
+    env.reset(seed=0)
+    search = Search(env._world(0), True, 1)
+    full, cut = (search.score(env._world(0), env.build_action(power=p), np.inf) for p in (1, -1))
+    assert full.choices.any()
+    assert np.array_equal(full.choices, cut.choices)
+    assert not cut.shifts.any()
+
+
+def test_scores_show_that_only_a_stragglers_partners_have_slack():
+    live = running(("resnet152", dict.fromkeys(range(4), 8)))
+    live.simulator.world.link["strength"][2] = 0.3
+    shifts = (
+        Search(live._world(0), True, 1).score(live._world(0), live.noop_action(), np.inf).shifts
+    )
+    cut = shifts[:4, SHIFTS.index(-6)]
+    assert cut[[0, 1, 3]].max() < cut[2]
+    assert not shifts[:, SHIFTS.index(0)].any()
 
 
 def test_the_oracle_beats_tuned_which_beats_static():

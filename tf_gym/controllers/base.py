@@ -47,14 +47,18 @@ class Controller:
             episode_start: For each environment, whether this is its episode's first observation.
             deterministic: Shipped controllers always are.
         """
+        obs = self._checked(observation)
+        actions, state = self._decide(obs.reshape(-1, self._size), state, episode_start)
+        return actions[0] if obs.ndim == 1 else actions, state
+
+    def _checked(self, observation: Any) -> np.ndarray:
         obs = np.asarray(observation, np.float32)
         if obs.ndim not in (1, 2) or obs.shape[-1] != self._size:
             raise InputError(
                 f"The observation has shape {obs.shape}, but this controller's environment gives "
                 f"({self._size},). Load the controller with the environment that it is to run on."
             )
-        actions, state = self._decide(obs.reshape(-1, self._size), state, episode_start)
-        return actions[0] if obs.ndim == 1 else actions, state
+        return obs
 
     def _decide(self, obs: np.ndarray, state: Any, episode_start: Any) -> tuple[np.ndarray, Any]:
         raise NotImplementedError

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tf_gym.controllers.base import Controller
+from tf_gym.controllers.planner import Planner, layout
 from tf_gym.controllers.planning.budget import aim_for, plan_within
 from tf_gym.controllers.planning.rollout import Rollouts
 from tf_gym.controllers.planning.search import Search
@@ -30,7 +30,7 @@ class _Memory:
     budgets: dict[int, float] = field(default_factory=dict)
 
 
-class Oracle(Controller):
+class Oracle(Planner):
     """Plans again whenever a disturbance or a job comes or goes.
 
     The forecast proposes an action, and rollouts on copies of the simulator decide whether it
@@ -54,11 +54,7 @@ class Oracle(Controller):
         self._aim = aim_for(budget)
         self._memories: dict[int, _Memory] = {}
 
-    def _decide(self, obs: np.ndarray, state: Any, episode_start: Any) -> tuple[np.ndarray, Any]:
-        return np.array([self._follow(index) for index in range(len(obs))]), state
-
-    def _follow(self, index: int) -> np.ndarray:
-        world = self.view._world(index)
+    def _follow(self, index: int, world: np.ndarray) -> np.ndarray:
         w = World(world)
         memory = self._memories.get(index)
         if memory is None or memory.seed != w.head["seed"] or memory.now_s > w.head["now_s"]:
@@ -66,7 +62,7 @@ class Oracle(Controller):
             memory = self._memories[index] = _Memory(w.head["seed"], first)
         memory.now_s = w.head["now_s"]
         job_ids = w.job["job_id"][: w.head["jobs"]].tolist()
-        conditions = (w.link["flips"].sum(), job_ids)
+        conditions = (w.link["flips"].sum(), layout(w))
         if conditions != memory.conditions:
             memory.conditions = conditions
             if self._max_slowdown is None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tf_gym.controllers.base import Controller
+from tf_gym.controllers.planner import Planner, layout
 from tf_gym.controllers.planning.budget import aim_for, plan_within
 from tf_gym.controllers.planning.rollout import Rollouts
 from tf_gym.controllers.planning.search import Search
@@ -13,14 +13,14 @@ from tf_gym.sim.state import World
 _CHECK_S = 120.0
 
 
-class Tuned(Controller):
+class Tuned(Planner):
     """Plans groupings and limits for average conditions, and holds them while the same jobs run.
 
     When a job starts or ends, all jobs are planned again, which is generous to a static policy.
 
     Args:
         env: The environment.
-        weathers: How many patterns of other traffic a plan is averaged over.
+        weathers: How many patterns of other traffic a plan is averaged over: a power of two.
         sweeps: Passes of the search.
     """
 
@@ -33,14 +33,12 @@ class Tuned(Controller):
         self._sweeps = sweeps
         self._plans: dict[int, tuple[object, np.ndarray]] = {}
 
-    def _decide(self, obs: np.ndarray, state: Any, episode_start: Any) -> tuple[np.ndarray, Any]:
-        for index in range(len(obs)):
-            world = self.view._world(index)
-            w = World(world)
-            jobs = (w.head["seed"], w.job["job_id"][: w.head["jobs"]].tobytes())
-            if index not in self._plans or self._plans[index][0] != jobs:
-                self._plans[index] = jobs, self._plan(world)
-        return np.array([self._plans[index][1] for index in range(len(obs))]), state
+    def _follow(self, index: int, world: np.ndarray) -> np.ndarray:
+        w = World(world)
+        jobs = (w.head["seed"], layout(w))
+        if index not in self._plans or self._plans[index][0] != jobs:
+            self._plans[index] = jobs, self._plan(world)
+        return self._plans[index][1]
 
     def _plan(self, world: np.ndarray) -> np.ndarray:
         max_slowdown = self.view.scenario.control.max_slowdown

@@ -93,7 +93,11 @@ def improve_limits(w: World, p: Plan) -> None:
 
 @inner
 def score_shifts(w: World, p: Plan, costs_w: np.ndarray) -> None:
-    """For each node, its part of the cost of shifting all its lead job's nodes by `SHIFTS`."""
+    """For each node, its part of the cost of shifting its level by each of `SHIFTS`.
+
+    That is the mean of two moves. Shifting all its lead job's nodes finds the job's best pace.
+    Shifting the node alone finds its slack, and what it would cost to hold the others back.
+    """
     price_harm(w, p)
     for j in range(w.head.jobs):
         job = w.job[j]
@@ -102,12 +106,17 @@ def score_shifts(w: World, p: Plan, costs_w: np.ndarray) -> None:
             for s in range(job.first_slot, job.first_slot + job.nodes):
                 node = p.node[w.slot[s].node]
                 if w.node[w.slot[s].node].lead_slot == s:
-                    node.trial = min(TOP, max(0, node.level + SHIFTS[column]))
+                    node.trial = _shifted(node.level, column)
                     led += 1
             change_w = _judge(w, p, job.first_slot, job.nodes, False)
             for s in range(job.first_slot, job.first_slot + job.nodes):
                 if w.node[w.slot[s].node].lead_slot == s:
-                    costs_w[w.slot[s].node, column] = change_w / led
+                    costs_w[w.slot[s].node, column] = 0.5 * change_w / led
+    for n in range(len(w.node)):
+        first_slot = w.node[n].first_slot
+        for column in range(len(SHIFTS) if first_slot >= 0 else 0):
+            p.node[n].trial = _shifted(p.node[n].level, column)
+            costs_w[n, column] += 0.5 * _judge(w, p, first_slot, 1, False)
 
 
 @inner
@@ -129,6 +138,11 @@ def price_harm(w: World, p: Plan) -> None:
             plan.pace_s = pace_s
             keep_flows(p, True)
         plan.cost_w = cost_w(w, p, j, plan.harm_j)
+
+
+@inline
+def _shifted(level: int, column: int) -> int:
+    return min(TOP, max(0, level + SHIFTS[column]))
 
 
 @inline

@@ -51,7 +51,8 @@ class Search:
         world: Any such cluster's buffer.
         sees_present: Whether to plan for the other traffic and stragglers of the moment, or for
             average conditions.
-        weathers: How many patterns of other traffic make up average conditions.
+        weathers: How many patterns of other traffic make up average conditions. Only a power
+            of two gives every link its due share.
     """
 
     def __init__(self, world: np.ndarray, sees_present: bool, weathers: int) -> None:
@@ -130,7 +131,8 @@ def _search(
     if len(choice_scores):
         if w.head.grouping_lever:
             score_votes(w, p, action, choice_scores)
-        score_shifts(w, p, shift_scores)
+        if w.head.power_lever:
+            score_shifts(w, p, shift_scores)
         for n in range(len(w.node)):
             for column in range(choice_scores.shape[1]):
                 choice_scores[n, column] *= len(w.node) / p.head.cluster_w
@@ -162,7 +164,8 @@ def _start_from(w: World, p: Plan, action: np.ndarray) -> None:
     for n in range(len(w.node)):
         node, logits = p.node[n], action[n * NODE_ACTIONS :]
         node.kept_vote = likeliest_fit(logits[RING], logits[RACK], logits[POD], True, True)
-        node.level, node.trial = round((logits[POWER] + 1.0) * TOP / 2), TOP
+        node.level = round((logits[POWER] + 1.0) * TOP / 2) if w.head.power_lever else TOP
+        node.trial = TOP
         cast_vote(p, action, n, RING)
     for j in range(w.head.jobs):
         p.job[j].static_rate = 0.0

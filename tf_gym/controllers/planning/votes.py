@@ -1,5 +1,7 @@
 """Searching for groupings. Nodes vote, so a move for one job can regroup those beside it."""
 
+import math
+
 import numpy as np
 
 from tf_gym.controllers.planning.forecast import (
@@ -68,7 +70,8 @@ def improve_votes(w: World, p: Plan, action: np.ndarray) -> None:
 def score_votes(w: World, p: Plan, action: np.ndarray, costs_w: np.ndarray) -> None:
     """For each node, its part of the cost of each choice.
 
-    That is the mean of two moves: by its lead job's nodes in its rack, and by all of them.
+    That is the cheaper of two moves: by its lead job's nodes in its rack, and by all of them. A
+    choice that pays only if the whole job makes it must not be judged by one rack's.
     """
     for whole_job in range(2):
         first = 0
@@ -81,7 +84,9 @@ def score_votes(w: World, p: Plan, action: np.ndarray, costs_w: np.ndarray) -> N
                 change_w = _try_vote(w, p, action, first, count, vote, False, False)
                 for s in range(first, first + count):
                     if w.node[w.slot[s].node].lead_slot == s:
-                        costs_w[w.slot[s].node, vote] += 0.5 * change_w / led
+                        n = w.slot[s].node
+                        in_rack_w = costs_w[n, vote] if whole_job else math.inf
+                        costs_w[n, vote] = min(in_rack_w, change_w / led)
             first += count
 
 

@@ -1,0 +1,34 @@
+"""What `tuned` and `oracle` share: they read the simulator, not the observation."""
+
+from typing import Any
+
+import numpy as np
+
+from tf_gym.controllers.base import Controller
+from tf_gym.sim.state import World
+from tf_gym.support.errors import InputError
+
+
+class Planner(Controller):
+    """A controller that plans for each cluster of the environment that it was loaded with."""
+
+    def _decide(self, obs: np.ndarray, state: Any, episode_start: Any) -> tuple[np.ndarray, Any]:
+        clusters = getattr(self.view, "num_envs", 1)
+        if len(obs) != clusters:
+            raise InputError(
+                f"This controller reads its own environment's state, so it needs one observation "
+                f"for each of that environment's {clusters} clusters, not {len(obs)}. Load it "
+                "with the environment that it is to run on."
+            )
+        return np.array([self._follow(i, self.view._world(i)) for i in range(clusters)]), state
+
+    def _follow(self, index: int, world: np.ndarray) -> np.ndarray:
+        """The action for one cluster, planned again if the last one is out of date."""
+        raise NotImplementedError
+
+
+def layout(w: World) -> tuple[bytes, ...]:
+    """Which jobs run, and where. A scheduler may move or resize a job and keep its id."""
+    slots = w.slot[: w.head["slots"]]
+    job_ids = w.job["job_id"][: w.head["jobs"]]
+    return job_ids.tobytes(), slots["node"].tobytes(), slots["gpus"].tobytes()
