@@ -21,7 +21,7 @@ def bursts(_session: Session) -> str:
         for step in range(env.scenario.control.episode_steps):
             judged = step % 8 == 7
             chance = controller.burst_probability(obs) if judged else None
-            leads = LeadJobs(env) if step % 8 >= 6 else None
+            leads = LeadJobs(env._world(0)) if step % 8 >= 6 else None
             obs = env.step(controller.predict(obs)[0])[0]
             share = leads.burst_shares() if leads else last
             if judged:

@@ -3,7 +3,9 @@
 import json
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 import tf_gym
 from benchmarks.page import table
@@ -17,24 +19,36 @@ _AGENTS = Path(__file__).parents[2] / "agents"
 _SHORT_STEPS = {"dl-amcc": 48_000, "ppo": 200_000}
 _ABLATIONS = {
     "As shipped": {},
-    "No summary of the job's nodes": {"inputs": {"context": False}},
-    "No summary and no stacking": {"inputs": {"context": False, "frames": 1}},
+    "Four stacked steps, and no context": {"inputs": {"context": False, "frames": 4}},
+    "No stacking, and no context": {"inputs": {"context": False}},
     "The paper's seven features alone": {
         "inputs": {"context": False, "frames": 4, "features": CLUSTER_FEATURES}
     },
     "No EDP term": {"loss": {"edp": 0}},
 }
-Job = tuple[Path, str, dict[str, Any], int]
+_BUDGET = 1.15
+
+
+class Job(NamedTuple):
+    """A run with the file in agents/ and some changes to it."""
+
+    folder: Path
+    kind: str
+    changes: dict[str, Any]
+    seed: int = 0
+    max_slowdown: float | None = None
 
 
 def train(job: Job) -> float:
-    """Trains with the file in agents/ and some changes. Returns the CPU minutes that it took."""
-    folder, kind, changes, seed = job
+    """Trains, unless the run is finished. Returns the CPU minutes that it took."""
+    folder, kind, changes, seed, max_slowdown = job
     timing = folder / "cpu_minutes.json"
     if not timing.exists():
         config = merge(read_toml(_AGENTS / f"{kind.replace('-', '_')}.toml"), changes)
         start_s = time.process_time()
-        tf_gym.train(kind, folder, config=config, seed=seed, resume=folder.exists())
+        scenario = {"control": {"max_slowdown": max_slowdown}}
+        resume = folder.exists()
+        tf_gym.train(kind, folder, scenario=scenario, config=config, seed=seed, resume=resume)
         write_text(timing, json.dumps((time.process_time() - start_s) / 60))
     return json.loads(timing.read_text())
 
@@ -42,7 +56,7 @@ def train(job: Job) -> float:
 def seeds(session: Session) -> str:
     """Each script in agents/ on three seeds. Seed 0 is the shipped run."""
     jobs = {
-        f"`{kind}`, seed {seed}": (session.runs / f"{kind}-{seed}", kind, {}, seed)
+        f"`{kind}`, seed {seed}": Job(session.runs / f"{kind}-{seed}", kind, {}, seed)
         for kind in LEARNED
         for seed in range(3)
     }
@@ -50,11 +64,14 @@ def seeds(session: Session) -> str:
 
 
 def short(session: Session) -> str:
-    """A few minutes of each."""
+    """A few minutes of each, without and with a slowdown budget."""
     jobs = {
         f"`{kind}`, {_SHORT_STEPS[kind]:,} steps": _short(session, kind, {}, 0) for kind in LEARNED
     }
-    return _report(session, jobs, 64, ("tiresias",))
+    for kind in LEARNED:
+        name = f"`{kind}`, the same with a budget of {_BUDGET}"
+        jobs[name] = _short(session, kind, {}, "budget")._replace(max_slowdown=_BUDGET)
+    return _report(session, dict(sorted(jobs.items())), 64, ("tiresias",))
 
 
 def ablations(session: Session) -> str:
@@ -64,7 +81,7 @@ def ablations(session: Session) -> str:
         for index, (name, changes) in enumerate(_ABLATIONS.items())
     }
     run_tasks(train, list(jobs.values()), session.workers)
-    tables = session.play("default", {n: job[0] for n, job in jobs.items()}, 64, ("tiresias",))
+    tables = session.play("default", {n: job.folder for n, job in jobs.items()}, 64, ("tiresias",))
     rows = [
         (
             name,
@@ -76,17 +93,23 @@ def ablations(session: Session) -> str:
     return table(("Inputs and loss", "EDP", "Against the first row"), rows)
 
 
-def _short(session: Session, kind: str, changes: dict[str, Any], index: int) -> Job:
-    return session.runs / f"{kind}-short-{index}", kind, changes | {"steps": _SHORT_STEPS[kind]}, 0
+def _short(session: Session, kind: str, changes: dict[str, Any], tag: int | str) -> Job:
+    return Job(session.runs / f"{kind}-short-{tag}", kind, changes | {"steps": _SHORT_STEPS[kind]})
 
 
 def _report(
     session: Session, jobs: dict[str, Job], episodes: int, placements: tuple[str, ...]
 ) -> str:
     minutes = run_tasks(train, list(jobs.values()), session.workers)
-    tables = session.play("default", {n: job[0] for n, job in jobs.items()}, episodes, placements)
+    tables = session.play(
+        "default", {n: job.folder for n, job in jobs.items()}, episodes, placements
+    )
     rows = [
-        (name, f"{spent:.1f}", *(against(tables, placement, name) for placement in placements))
+        (
+            *(name, f"{spent:.1f}", *(against(tables, p, name) for p in placements)),
+            f"{np.percentile(tables['tiresias', name]['worst_job_slowdown'], 95):.3f}",
+        )
         for name, spent in zip(jobs, minutes, strict=True)
     ]
-    return table(("Run", "CPU minutes", *(f"EDP, {placement}" for placement in placements)), rows)
+    ratios = (f"EDP, {placement}" for placement in placements)
+    return table(("Run", "CPU minutes", *ratios, "Worst job, tiresias"), rows)

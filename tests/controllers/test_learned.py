@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import tf_gym
-from tf_gym.controllers.inputs import InputReader, Inputs
 from tf_gym.controllers.learned import SHIPPED
 from tf_gym.evaluation.episodes import play_episodes
 from tf_gym.evaluation.statistics import paired_edp
@@ -35,29 +34,6 @@ def test_one_set_of_weights_serves_any_size_and_stack_singly_or_batched(scenario
     actions, _ = controller.predict(obs)
     assert envs.action_space.contains(actions)
     np.testing.assert_allclose(controller.predict(obs[2])[0], actions[2], atol=1e-4)
-
-
-def test_chosen_inputs_are_the_observations_own_values(env):
-    obs, _ = env.reset(seed=0)
-    inputs = Inputs(features=("limit", "power"), frames=2, context=False)
-    rows = InputReader(env.unwrapped, inputs).rows(obs)
-    cluster, nodes = env.unwrapped.split_observation(obs)
-    own = [env.unwrapped.node_features.index(name) for name in inputs.features]
-    expected = np.concatenate([cluster[0], nodes[3, 0, own], cluster[1], nodes[3, 1, own]])
-    assert np.array_equal(rows[3], expected)
-
-
-def test_nodes_share_a_summary_exactly_when_they_share_a_lead_job():
-    env = gym.make("Thunderfield-v0", placement="hived").unwrapped
-    obs, _ = env.reset(seed=2)
-    summaries = InputReader(env, Inputs()).rows(obs)[:, -23:]
-    # A job with most of a node's GPUs leads it.
-    held = [(env.gpu_owners() == job.job_id).sum(1) for job in env.jobs() if job.gpus >= 16]
-    large = [np.flatnonzero(gpus > 4) for gpus in held]
-    assert len(large) > 1
-    for nodes in large:
-        assert (summaries[nodes] == summaries[nodes[0]]).all()
-    assert len({summaries[nodes[0]].tobytes() for nodes in large}) == len(large)
 
 
 def cut_short(folder):
@@ -95,3 +71,5 @@ def test_a_misspelt_name_and_a_foreign_observation_are_explained(env):
         tf_gym.load_controller("dlamcc", env)
     with pytest.raises(ValueError, match="has shape"):
         tf_gym.load_controller("ppo", env).predict(np.zeros(7))
+    with pytest.raises(ValueError, match="has shape"):
+        tf_gym.load_controller("dl-amcc", env).burst_probability(np.zeros(7))

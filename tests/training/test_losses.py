@@ -18,10 +18,10 @@ def test_the_edp_term_is_the_expected_cost_and_has_a_gradient():
     power = torch.tensor([0.25], requires_grad=True)
     change = expected_edp_change(logits, power, batch)
     change.backward()
-    assert change.item() == pytest.approx(0.01 - 0.2 * 0.25)
+    assert change.item() == pytest.approx(0.01 - 3 * 0.2 * 0.25)
     # The softmax's gradient is p (cost - mean cost).
     assert logits.grad[0].tolist() == pytest.approx([-0.01 / 3, -0.04 / 3, 0.05 / 3])
-    assert power.grad.item() == pytest.approx(0.2)
+    assert power.grad.item() == pytest.approx(3 * 0.2)
 
 
 def test_the_network_has_the_papers_layers():

@@ -72,7 +72,12 @@ def test_a_run_is_never_overwritten_or_resumed_as_another(tmp_path):
     checkpoint.write_bytes(checkpoint.read_bytes()[:4000])
     with pytest.raises(ValueError, match="cut short"):
         train("ppo", tmp_path, resume=True)
-    for damage in (lambda path: path.write_text("hello"), lambda path: torch.save([1], path)):
+    foreign = {"network": {"0.weight": torch.ones(1)}, "optimiser": {}, "steps": 1, "rounds": 1}
+    for damage in (
+        lambda path: path.write_text("hello"),
+        lambda path: torch.save([1], path),
+        lambda path: torch.save(foreign, path),
+    ):
         damage(checkpoint)
         with pytest.raises(ValueError, match="cut short or damaged"):
             train("ppo", tmp_path, resume=True)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tf_gym.controllers.base import Controller
-from tf_gym.controllers.inputs import InputReader
+from tf_gym.controllers.reading.inputs import InputReader
 from tf_gym.controllers.weights import Weights, load_weights
 from tf_gym.sim.control import NODE_ACTIONS, POWER
 from tf_gym.support.errors import InputError
@@ -33,7 +33,7 @@ class Learned(Controller):
         """DL-AMCC's chance that each node's lead job bursts in the next step, (..., nodes)."""
         if self._kind != "dl-amcc":
             raise InputError("Only DL-AMCC has a burst head. Load a dl-amcc controller.")
-        obs = np.asarray(observation, np.float32)
+        obs = self._checked(observation)
         logits = self._outputs(obs.reshape(-1, obs.shape[-1]))[..., BURST]
         return (0.5 + 0.5 * np.tanh(logits / 2)).reshape(*obs.shape[:-1], -1)
 

@@ -12,7 +12,7 @@ import numpy as np
 import safetensors.numpy
 from pydantic import Field
 
-from tf_gym.controllers.inputs import Inputs
+from tf_gym.controllers.reading.inputs import Inputs
 from tf_gym.scenario.base import Settings
 from tf_gym.support.errors import InputError
 from tf_gym.support.files import read_bytes, read_text, write_bytes, write_text

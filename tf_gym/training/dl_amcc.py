@@ -18,10 +18,11 @@ from tf_gym.support.files import write_bytes
 from tf_gym.training.dl_amcc_model import build_network, loss_terms
 from tf_gym.training.labels import Labels, Task, label
 from tf_gym.training.networks import Standardise, fold
-from tf_gym.training.run import Run
+from tf_gym.training.run import Progress, Run
 from tf_gym.training.settings import DlAmccSettings
 
-_EPISODES_A_TASK = 64
+# A task's episodes are in memory together.
+_GPUS_A_TASK = 2**14
 # Earlier learners' states matter less and less, and every kept round is held in memory.
 _ROUNDS_KEPT = 4
 
@@ -37,11 +38,7 @@ def train_dl_amcc(
     torch.manual_seed(run.seed)
     network = build_network(settings)
     optimiser = torch.optim.Adam(network.parameters(), fused=True)
-    done = steps = 0
-    if checkpoint := run.load_checkpoint():
-        network.load_state_dict(checkpoint["network"])
-        optimiser.load_state_dict(checkpoint["optimiser"])
-        done, steps = checkpoint["rounds"], checkpoint["steps"]
+    steps, done = run.restore(network, optimiser)
     shelf = run.folder / "labels"
     while steps < settings.steps:
         random = np.random.default_rng([run.seed, done])
@@ -59,8 +56,7 @@ def train_dl_amcc(
         span = (before / settings.steps, min(1.0, steps / settings.steps))
         run.log.scalars(_fit(network, optimiser, labels, settings, span), steps)
         done += 1
-        states = {"network": network.state_dict(), "optimiser": optimiser.state_dict()}
-        run.save_checkpoint(states | {"rounds": done, "steps": steps})
+        run.checkpoint(network, optimiser, Progress(steps, done))
         if steps < settings.steps:
             run.publish(run.weights(fold(network), steps))
         if on_progress:
@@ -82,8 +78,9 @@ def _tasks(
     tasks = []
     for (varied, placement, _), here in zip(mix, counts, strict=True):
         episodes = random.integers(2**61, size=here).tolist()
-        for start in range(0, here, _EPISODES_A_TASK):
-            chosen = episodes[start : start + _EPISODES_A_TASK]
+        size = max(1, _GPUS_A_TASK // varied.cluster.gpus)
+        for start in range(0, here, size):
+            chosen = episodes[start : start + size]
             tasks.append(Task(varied, placement, chosen, settings, learner))
     return tasks
 

@@ -11,6 +11,9 @@ from tf_gym.training.labels import POWER_SHIFTS
 from tf_gym.training.networks import Standardise
 from tf_gym.training.settings import DlAmccSettings
 
+# Limits move the EDP far less than groupings do. Unweighted, the shared layers would neglect them.
+POWER_EMPHASIS = 3.0
+
 
 def build_network(settings: DlAmccSettings) -> nn.Sequential:
     """The paper's layers. The outputs are three logits, a power target and a burst logit."""
@@ -57,6 +60,5 @@ def expected_edp_change(
     shift = (power - batch["acted_power"]).clamp(POWER_SHIFTS[0], POWER_SHIFTS[-1])
     above = torch.bucketize(shift.detach(), grid).clamp(min=1)
     low, high = (batch["power_costs"].gather(1, i[:, None])[:, 0] for i in (above - 1, above))
-    return grouping + torch.lerp(
-        low, high, (shift - grid[above - 1]) / (grid[above] - grid[above - 1])
-    )
+    between = (shift - grid[above - 1]) / (grid[above] - grid[above - 1])
+    return grouping + POWER_EMPHASIS * torch.lerp(low, high, between)

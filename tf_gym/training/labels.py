@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tf_gym.controllers.inputs import InputReader
 from tf_gym.controllers.learned import Learned
 from tf_gym.controllers.planning.budget import aim_for
 from tf_gym.controllers.planning.forecast import TOP
 from tf_gym.controllers.planning.limits import SHIFTS
-from tf_gym.controllers.planning.search import Search
+from tf_gym.controllers.planning.search import Scores, Search
+from tf_gym.controllers.reading.inputs import InputReader
 from tf_gym.controllers.weights import Weights
-from tf_gym.envs.single import ThunderfieldEnv
+from tf_gym.envs.vector import ThunderfieldVectorEnv
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.sim.control import NODE_ACTIONS, POWER
 from tf_gym.sim.state import POD, World
@@ -64,50 +64,65 @@ class Task(NamedTuple):
 
 
 def label(task: Task) -> Labels:
-    """Plays a task's episodes and labels some of their steps."""
-    settings = task.settings
-    env = ThunderfieldEnv(task.scenario, task.placement)
-    learner = Learned(env, task.learner) if task.learner else None
-    search = Search(env._world(0), True, 1)
+    """Plays a task's episodes side by side, and labels some of their steps."""
+    count = len(task.episodes)
+    envs = ThunderfieldVectorEnv(count, task.scenario, task.placement, num_threads=1)
+    obs, _ = envs.reset(options={"episode": task.episodes})
+    worlds = [envs._world(index) for index in range(count)]
+    learner = Learned(envs, task.learner) if task.learner else None
+    search = Search(worlds[0], True, 1)
     budget = aim_for(task.scenario.control.max_slowdown)
-    reader = InputReader(env, settings.inputs)
+    reader = InputReader(envs, task.settings.inputs)
+    actions = np.tile(search.first_guess(), (count, 1))
     parts = []
-    for episode in task.episodes:
-        obs, _ = env.reset(options={"episode": episode})
-        world, action = env._world(0), search.first_guess()
-        for step in range(settings.episode_steps):
-            action = learner.predict(obs)[0] if learner else action
-            if step % settings.label_every:
-                obs = env.step(action)[0]
-                continue
-            # Starting from the learner's action keeps the labels on its side of equally good plans.
-            best = search.improve(world, action, 1, budget)
-            action = action if learner else best
-            scores = search.score(world, action, budget)
-            inputs, leads = reader.rows(obs), LeadJobs(env)
-            obs = env.step(action)[0]
-            shares = leads.burst_shares()
-            targets = best.reshape(-1, NODE_ACTIONS)
-            levels = np.round((action[POWER::NODE_ACTIONS] + 1) * TOP / 2)
-            part = Labels(
-                inputs,
-                shares > BURST_SHARE,
-                targets[:, : POD + 1].argmax(1),
-                targets[:, POWER],
-                scores.choices.clip(-_LARGEST_COST, _LARGEST_COST),
-                2 * levels / TOP - 1,
-                scores.shifts.clip(-_LARGEST_COST, _LARGEST_COST),
-            )
-            known = ~np.isnan(shares)
-            parts.append(Labels(*(column[known].astype(np.float16) for column in part)))
+    for step in range(task.settings.episode_steps):
+        actions = learner.predict(obs)[0] if learner else actions
+        if step % task.settings.label_every:
+            obs = envs.step(actions)[0]
+            continue
+        # Starting from the learner's action keeps the labels on its side of equally good plans.
+        best = np.array([search.improve(w, actions[i], 1, budget) for i, w in enumerate(worlds)])
+        actions = actions if learner else best
+        scores = [search.score(w, actions[i], budget) for i, w in enumerate(worlds)]
+        inputs, leads = reader.rows(obs), [LeadJobs(world) for world in worlds]
+        obs = envs.step(actions)[0]
+        shares = np.concatenate([lead.burst_shares() for lead in leads])
+        parts.append(_rows(inputs, shares, best, actions, scores))
     return Labels.joined(parts)
+
+
+def _rows(
+    inputs: np.ndarray,
+    burst_shares: np.ndarray,
+    best: np.ndarray,
+    actions: np.ndarray,
+    scores: list[Scores],
+) -> Labels:
+    """One step's labels, for the nodes whose burst share is known."""
+    targets = best.reshape(-1, NODE_ACTIONS)
+    levels = np.round((actions.reshape(-1, NODE_ACTIONS)[:, POWER] + 1) * TOP / 2)
+    choice_costs, power_costs = (
+        np.concatenate(costs).clip(-_LARGEST_COST, _LARGEST_COST)
+        for costs in zip(*scores, strict=True)
+    )
+    labels = Labels(
+        inputs,
+        burst_shares > BURST_SHARE,
+        targets[:, : POD + 1].argmax(1),
+        targets[:, POWER],
+        choice_costs,
+        2 * levels / TOP - 1,
+        power_costs,
+    )
+    known = ~np.isnan(burst_shares)
+    return Labels(*(column[known].astype(np.float16) for column in labels))
 
 
 class LeadJobs:
     """Each node's lead job now, so as to tell how it fares in the next step."""
 
-    def __init__(self, env: ThunderfieldEnv) -> None:
-        self._w = w = World(env._world(0))
+    def __init__(self, world: np.ndarray) -> None:
+        self._w = w = World(world)
         self._occupied = w.node["lead_slot"] >= 0
         self._index = w.slot["job"][w.node["lead_slot"]]
         self._ids, self._waited_s = w.job["job_id"][self._index], w.job["waited_s"][self._index]

@@ -16,8 +16,8 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
-from tf_gym.controllers.inputs import InputReader
 from tf_gym.controllers.planning.budget import aim_for
+from tf_gym.controllers.reading.inputs import InputReader
 from tf_gym.envs.episode import EPISODE, EPISODE_BYTES
 from tf_gym.envs.vector import ThunderfieldVectorEnv
 from tf_gym.scenario.scenario import Scenario
@@ -95,8 +95,8 @@ class NodeEnv(VecEnv):
 
     def _pay(self, envs: ThunderfieldVectorEnv, part: slice, rewards: np.ndarray) -> None:
         weight = self._settings.neighbour_weight
-        shares = np.zeros((2, envs.scenario.cluster.gpus))
-        _pay_nodes(envs._batch.rows, part.start, weight, self._aim, shares, rewards, self.teams)
+        scratch = np.zeros((2, envs.scenario.cluster.gpus))
+        _pay_nodes(envs._batch.rows, part.start, weight, self._aim, scratch, rewards, self.teams)
 
     def close(self) -> None:
         for envs in self._clusters:

@@ -19,7 +19,7 @@ from tf_gym.scenario.scenario import Scenario
 from tf_gym.sim.control import NODE_ACTIONS, POWER
 from tf_gym.training.networks import Standardise, fold
 from tf_gym.training.node_env import NodeEnv
-from tf_gym.training.run import Run
+from tf_gym.training.run import Progress, Run
 from tf_gym.training.settings import PpoSettings
 
 _EVALUATIONS = 10
@@ -123,18 +123,13 @@ def train_ppo(
         *policy.mlp_extractor.policy_net,
         policy.action_net,
     ]
-    steps = 0
-    if checkpoint := run.load_checkpoint():
-        policy.load_state_dict(checkpoint["network"])
-        policy.optimizer.load_state_dict(checkpoint["optimiser"])
-        steps = checkpoint["steps"]
+    steps, done = run.restore(policy, policy.optimizer)
     while steps < settings.steps:
         # Seeded by the position in the run, so that a resumed run equals an unbroken one.
         model.set_random_seed(int(np.random.default_rng([run.seed, steps]).integers(2**31)))
         learn_rollout(model, settings.learning_rate * (1 - steps / settings.steps))
-        before, steps = steps, steps + env.env_steps
-        states = {"network": policy.state_dict(), "optimiser": policy.optimizer.state_dict()}
-        run.save_checkpoint(states | {"steps": steps})
+        before, steps, done = steps, steps + env.env_steps, done + 1
+        run.checkpoint(policy, policy.optimizer, Progress(steps, done))
         run.log.scalars({k: float(v) for k, v in model.logger.name_to_value.items()}, steps)
         tenth = steps * _EVALUATIONS // settings.steps > before * _EVALUATIONS // settings.steps
         if (tenth or not before) and steps < settings.steps:

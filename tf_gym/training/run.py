@@ -3,7 +3,7 @@
 import io
 import json
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -31,6 +31,13 @@ from tf_gym.training.settings import TrainingSettings
 FORMAT_VERSION = 1
 RUN_FILE, CHECKPOINT_FILE = "run.json", "checkpoint.pt"
 Kind = Literal["ppo", "dl-amcc"]
+
+
+class Progress(NamedTuple):
+    """How far a run has come, in environment steps and in rounds of labelling or rollouts."""
+
+    steps: int
+    rounds: int
 
 
 class Run:
@@ -77,27 +84,30 @@ class Run:
             self.folder, RunLabels(kind, placement, scenario.fingerprint(), "val", seed)
         )
 
-    def load_checkpoint(self) -> dict[str, Any] | None:
-        """The last checkpoint, if there is one. Only tensors and plain values are read."""
+    def restore(self, network: torch.nn.Module, optimiser: torch.optim.Optimizer) -> Progress:
+        """Loads the last checkpoint, if there is one. Only tensors and plain values are read."""
         path = self.folder / CHECKPOINT_FILE
         if not path.exists():
-            return None
+            return Progress(0, 0)
         data = io.BytesIO(read_bytes(path, 2**31))
-        damaged = InputError(
-            f"{path} is cut short or damaged. Copy it again, or start over in another folder."
-        )
         try:
             state = torch.load(data, weights_only=True)
+            network.load_state_dict(state["network"])
+            optimiser.load_state_dict(state["optimiser"])
+            return Progress(int(state["steps"]), int(state["rounds"]))
         except Exception as error:  # Torch raises whatever its parser happens to trip on.
-            raise damaged from error
-        if not isinstance(state, dict) or not {"network", "optimiser", "steps"} <= state.keys():
-            raise damaged
-        return state
+            raise InputError(
+                f"{path} is cut short or damaged, or belongs to another run. Copy it again, or "
+                "start over in another folder."
+            ) from error
 
-    def save_checkpoint(self, state: dict[str, Any]) -> None:
+    def checkpoint(
+        self, network: torch.nn.Module, optimiser: torch.optim.Optimizer, progress: Progress
+    ) -> None:
         """Replaces the checkpoint atomically."""
+        state = {"network": network.state_dict(), "optimiser": optimiser.state_dict()}
         data = io.BytesIO()
-        torch.save(state, data)
+        torch.save(state | progress._asdict(), data)
         write_bytes(self.folder / CHECKPOINT_FILE, data.getvalue())
 
     def weights(self, layers: list[tuple[np.ndarray, np.ndarray]], steps: int) -> Weights:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from tf_gym.controllers.inputs import Inputs
+from tf_gym.controllers.reading.inputs import Inputs
 from tf_gym.scenario.base import Settings, Share
 from tf_gym.scenario.loading import load_scenario, merge
 from tf_gym.scenario.scenario import Scenario
@@ -65,17 +65,17 @@ class LossWeights(Settings):
 
     burst: Weight = 0.3
     cluster: Weight = 0.1
-    power: Weight = 1.0
+    power: Weight = 0.5
     edp: Weight = 200.0
 
 
 class DlAmccSettings(TrainingSettings):
     """DL-AMCC's."""
 
-    steps: int = Field(default=240_000, ge=1, le=10**10)
-    episode_steps: int = Field(default=24, ge=4, le=4096)
+    steps: int = Field(default=480_000, ge=1, le=10**10)
+    episode_steps: int = Field(default=16, ge=4, le=4096)
     learning_rate: float = Field(default=2e-3, gt=0, le=1)
-    rounds: int = Field(default=8, ge=1, le=1000)
+    rounds: int = Field(default=12, ge=1, le=1000)
     # Neighbouring steps are much alike, so only one in this many is labelled.
     label_every: int = Field(default=3, ge=1, le=4)
     hidden: tuple[Width, Width, Width] = (128, 128, 64)
@@ -86,7 +86,7 @@ class DlAmccSettings(TrainingSettings):
 class PpoSettings(TrainingSettings):
     """PPO's."""
 
-    steps: int = Field(default=1_500_000, ge=1, le=10**10)
+    steps: int = Field(default=2_500_000, ge=1, le=10**10)
     envs: int = Field(default=64, ge=1, le=4096)
     batch_size: int = Field(default=4096, ge=2, le=2**20)
     epochs: int = Field(default=1, ge=1, le=1000)
