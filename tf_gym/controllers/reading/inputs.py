@@ -13,7 +13,11 @@ from tf_gym.scenario.base import Settings
 from tf_gym.support.errors import unknown
 from tf_gym.support.jit import kernel
 
-_SHAPES = ((len(summary.NODE),), (len(summary.TEAM),), (neighbours.BLOCKS, neighbours.TRAITS))
+_SHAPES = (
+    (summary.NODE.itemsize // np.float32().itemsize,),
+    (summary.TEAM.itemsize // np.float32().itemsize,),
+    (neighbours.BLOCKS, neighbours.TRAITS),
+)
 CONTEXT = sum(map(math.prod, _SHAPES))
 
 
