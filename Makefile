@@ -11,8 +11,9 @@ ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
 
 .PHONY: compare test lint
 
+# Few episodes and two workers keep a first run, which also compiles, under two minutes.
 compare: $(VENV)/installed
-	$(BIN)/tf-gym compare $(ARGS)
+	$(BIN)/tf-gym compare --episodes 64 --workers 2 $(ARGS)
 
 test: $(VENV)/installed-dev
 	$(BIN)/python -m tests.compile_kernels
