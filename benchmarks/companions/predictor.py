@@ -172,7 +172,7 @@ def difference_interval(ours, theirs):
     return np.quantile(rms(ours) - rms(theirs), [0.025, 0.975])
 
 
-def report(uses, pairs):
+def report(uses, pairs, baselines=("mean", "linear")):
     """Prints each method's errors. `uses` has, for each, the fit without each model in turn."""
     squares = {name: left_out_squares(fits, pairs) for name, fits in uses.items()}
     stacked = np.array(list(squares.values()))
@@ -185,7 +185,7 @@ def report(uses, pairs):
         ("left out", *uses),
         [(name, *(f"{np.sqrt(np.nanmean(s)):.4f}" for s in row)) for name, row in rows.items()],
     )
-    for baseline in ("mean", "linear"):
+    for baseline in baselines:
         low, high = difference_interval(squares["network"], squares[baseline])
         print(f"network minus {baseline}, 95% interval: {low:+.3f} to {high:+.3f}")
 

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from benchmarks.companions import predictor, predictor_search
+from benchmarks.companions import predictor, predictor_outside, predictor_search
 from tf_gym.scenario.loading import load_scenario
 from tf_gym.scheduling.gpu_use import load_sharing, predict_use, stand_ins
 from tf_gym.workload.generators import make_generator
@@ -81,3 +81,22 @@ def test_a_models_own_pairs_sway_neither_its_choice_of_design_nor_its_prediction
     assert real.inner_error(candidate, "LM") == fake.inner_error(candidate, "LM")
     np.testing.assert_array_equal(real.use(candidate, "LM"), fake.use(candidate, "LM"))
     assert real.inner_error(candidate, "A3C") != fake.inner_error(candidate, "A3C")
+
+
+@pytest.mark.parametrize("units", [0, predictor.HIDDEN])
+def test_a_law_learnt_from_outside_data_carries_over_to_the_pairs(units):
+    inputs = np.random.default_rng(0).uniform(-2, 2, (200, 3))
+    outside = predictor_outside.Measurements(
+        np.full(200, "VGG"), inputs, 1 / (1 + np.exp(-inputs[:, 0])), np.ones(200)
+    )
+    use = 0.5 * np.exp(1 / (1 + np.exp(-predictor_outside.GAVEL_INPUTS[..., 0])))
+    seen, _ = predictor.split(use[:, :, None] + use[:, None, :], "ResNet-18")
+    busy = predictor_outside.fit_busy(outside, units, 1e-6)
+    assert predictor_outside.calibrate(busy, seen) == pytest.approx(use, rel=0.03)
+
+
+@pytest.mark.parametrize("model", predictor.ARCHITECTURES)
+def test_a_models_family_is_left_out_of_the_outside_data(data_dir, model):
+    every = predictor_outside.read_measurements(data_dir)
+    missing = set(every.family) - set(every.without(model).family)
+    assert missing == {"ResNet" if "ResNet" in model else model}
