@@ -120,7 +120,7 @@ def paper(session: Session) -> str:
 def budget(session: Session) -> str:
     """What a slowdown budget costs, and whether it is kept."""
     rows = []
-    for max_slowdown in (None, 1.15, 1.05):
+    for max_slowdown in (None, 1.3, 1.15, 1.05):
         scenario = {"control": {"max_slowdown": max_slowdown}}
         tables = session.play(scenario, ("tuned", "oracle"), 48, PLACEMENTS[:1])
         for name in ("tuned", "oracle"):

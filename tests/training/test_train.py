@@ -10,13 +10,12 @@ import torch
 
 import tf_gym
 from tf_gym.scenario.loading import read_toml
-from tf_gym.training.node_env import NodeEnv
 from tf_gym.training.settings import DlAmccSettings, PpoSettings
 
 AGENTS = Path(__file__).parents[2] / "agents"
 COMMON = {"variations": [{}], "val_episodes": 1, "episode_steps": 12}
 TINY = {
-    "ppo": COMMON | {"steps": 144, "envs": 4},
+    "ppo": COMMON | {"steps": 144, "envs": 1, "hold_steps": 4, "scored_steps": 4},
     "dl-amcc": COMMON | {"steps": 144, "rounds": 3},
 }
 KINDS = pytest.mark.parametrize("kind", TINY)
@@ -62,7 +61,7 @@ def test_a_run_is_never_overwritten_or_resumed_as_another(tmp_path):
         ({}, "already exists"),
         ({"resume": True, "seed": 1}, "differs in its seed"),
         ({"resume": True, "scenario": "paper"}, "differs in its scenario"),
-        ({"resume": True, "config": TINY["ppo"] | {"gamma": 0.9}}, "differs in its settings"),
+        ({"resume": True, "config": TINY["ppo"] | {"clip_range": 0.1}}, "differs in its settings"),
     ]:
         with pytest.raises(ValueError, match=message):
             train("ppo", tmp_path, **options)
@@ -126,19 +125,7 @@ def test_a_config_may_have_keys_in_any_case_and_a_seed_may_be_numpys(tmp_path):
     config = tmp_path / "config.toml"
     config.write_text("Steps = 8\nENVS = 2\nval_episodes = 1\nEpisode_Steps = 4\n[[Variations]]\n")
     result = train("ppo", tmp_path / "run", config=config, seed=np.int64(3))
-    assert (result["trained_steps"], result["seed"]) == (8, 3)
-
-
-def test_mirror_images_are_paid_opposite_rewards_and_nothing_for_equal_actions():
-    env = NodeEnv(PpoSettings.parse(TINY["ppo"], "test"), tf_gym.load_scenario())
-    env.seed(0)
-    env.reset()
-    actions = np.tile(np.float32([0, 0, 0, 1]), (env.num_envs, 1))
-    assert not env.step(actions)[1].any()
-    actions[env.signs < 0, 3] = -1
-    full, halved = env.step(actions)[1].reshape(2, -1)
-    assert np.array_equal(full, -halved)
-    assert full.sum() > 0
+    assert (result["trained_steps"], result["seed"]) == (30, 3)
 
 
 @pytest.mark.parametrize(("name", "kind"), [("ppo", PpoSettings), ("dl_amcc", DlAmccSettings)])

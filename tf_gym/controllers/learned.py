@@ -38,12 +38,7 @@ class Learned(Controller):
         return (0.5 + 0.5 * np.tanh(logits / 2)).reshape(*obs.shape[:-1], -1)
 
     def _decide(self, obs: np.ndarray, state: Any, episode_start: Any) -> tuple[np.ndarray, Any]:
-        action = self._outputs(obs)[..., :NODE_ACTIONS]
-        if self._kind == "dl-amcc":
-            # Its logits are unbounded. Probabilities, stretched to [−1, 1], keep their order.
-            odds = np.exp(action[..., :POWER] - action[..., :POWER].max(-1, keepdims=True))
-            action[..., :POWER] = 2 * odds / odds.sum(-1, keepdims=True) - 1
-        return action.clip(-1, 1).reshape(len(obs), -1), state
+        return as_actions(self._outputs(obs)).reshape(len(obs), -1), state
 
     def _outputs(self, obs: np.ndarray) -> np.ndarray:
         values = self._reader.rows(obs)
@@ -52,6 +47,15 @@ class Learned(Controller):
             values += bias
             np.maximum(values, 0, out=values)
         return (values @ self._last[0] + self._last[1]).reshape(len(obs), self.view.num_nodes, -1)
+
+
+def as_actions(outputs: np.ndarray) -> np.ndarray:
+    """A network's outputs, (..., outputs), as each node's action, (..., 4)."""
+    actions = outputs[..., :NODE_ACTIONS].clip(-1, 1)
+    # Logits are unbounded. Probabilities, stretched to [−1, 1], keep their order.
+    odds = np.exp(outputs[..., :POWER] - outputs[..., :POWER].max(-1, keepdims=True))
+    actions[..., :POWER] = 2 * odds / odds.sum(-1, keepdims=True) - 1
+    return actions
 
 
 def shipped_dl_amcc(env: Any) -> Learned:

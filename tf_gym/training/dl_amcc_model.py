@@ -9,10 +9,7 @@ from tf_gym.controllers.weights import OUTPUTS
 from tf_gym.sim.control import POWER
 from tf_gym.training.labels import POWER_SHIFTS
 from tf_gym.training.networks import Standardise
-from tf_gym.training.settings import DlAmccSettings
-
-# Limits move the EDP far less than groupings do. Unweighted, the shared layers would neglect them.
-POWER_EMPHASIS = 3.0
+from tf_gym.training.settings import POWER_EMPHASIS, DlAmccSettings
 
 
 def build_network(settings: DlAmccSettings) -> nn.Sequential:

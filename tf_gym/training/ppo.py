@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
+from pytorch_optimizer import SOAP
 from stable_baselines3 import PPO
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.policies import ActorCriticPolicy
@@ -16,18 +17,31 @@ from stable_baselines3.common.utils import ConstantSchedule
 
 from tf_gym.controllers.weights import Weights
 from tf_gym.scenario.scenario import Scenario
-from tf_gym.sim.control import NODE_ACTIONS, POWER
+from tf_gym.sim.control import POWER
 from tf_gym.training.networks import Standardise, fold
 from tf_gym.training.node_env import NodeEnv
 from tf_gym.training.run import Progress, Run
 from tf_gym.training.settings import PpoSettings
 
 _EVALUATIONS = 10
-# The shares of the exploration's variance that a job, its rack's part and a node each draw.
+# The shares of the exploration's variance that a cluster, a job, its rack's part and a node draw.
 _NOISE_SHARES = torch.tensor(
-    [[0.5, 0.5, 0.5, 0.6], [0.45, 0.45, 0.45, 0.0], [0.05, 0.05, 0.05, 0.4]]
+    [
+        [0.0, 0.0, 0.0, 0.3],
+        [0.5, 0.5, 0.5, 0.525],
+        [0.45, 0.45, 0.45, 0.0],
+        [0.05, 0.05, 0.05, 0.175],
+    ]
 )
-_FIRST_POWER = 0.6
+_FIRST_POWER = 0.2
+# The price of a mean power target beyond its bounds, against that of a one-sided choice.
+_OUT_OF_BOUNDS = 100.0
+_SOAP_SETTINGS = {
+    "betas": (0.9, 0.99),
+    "weight_decay": 0.0,
+    "precondition_frequency": 20,
+    "eps": 1e-6,
+}
 
 
 class _Standardised(BaseFeaturesExtractor):
@@ -43,25 +57,36 @@ class TeamPolicy(ActorCriticPolicy):
     """SB3's MLP policy, with the nodes of a job exploring together.
 
     The slowest node sets a job's pace and a rack's nodes vote, so a node that explores alone
-    learns only that it should not. Each node's action keeps its own Gaussian distribution.
+    learns only that it should not. Each node's action keeps its own Gaussian distribution. A reward
+    is already an advantage over the mirror image, so every value is 0.
 
     Attributes:
         teams: `NodeEnv.teams`, which the environment keeps up to date.
-        signs: `NodeEnv.signs`.
+        levers: `NodeEnv.levers`, likewise.
+        means: `NodeEnv.means`, which this policy fills in.
     """
 
     teams: np.ndarray
-    signs: np.ndarray
+    levers: np.ndarray
+    means: np.ndarray
 
     def forward(self, obs: torch.Tensor, deterministic: bool = False) -> Any:
-        actor, critic = self.mlp_extractor(self.extract_features(obs))
-        distribution = self._get_action_dist_from_latent(actor)
+        distribution = self.get_distribution(obs)
         actions = distribution.mode()
+        self.means[:] = actions.detach().numpy()
         if not deterministic:
-            draws = torch.randn(3, len(obs), NODE_ACTIONS) * _NOISE_SHARES.sqrt()[:, None]
+            draws = torch.randn(len(self.teams), *actions.shape) * _NOISE_SHARES.sqrt()[:, None]
             noise = sum(draw[team] for draw, team in zip(draws, self.teams, strict=True))
-            actions = actions + noise * torch.from_numpy(self.signs)[:, None] * self.log_std.exp()
-        return actions, self.value_net(critic), distribution.log_prob(actions)
+            actions = actions + noise * torch.from_numpy(self.levers) * self.log_std.exp()
+        return actions, torch.zeros(len(obs), 1), distribution.log_prob(actions)
+
+    def evaluate_actions(self, obs: Any, actions: torch.Tensor) -> Any:
+        """In the entropy's place, gives a bonus for means from which noise still changes things."""
+        distribution = self.get_distribution(obs)
+        means = distribution.mode()
+        evenness = means[:, :POWER].log_softmax(1).mean(1)
+        bonus = evenness - _OUT_OF_BOUNDS * (means[:, POWER].abs() - 1).relu() ** 2
+        return torch.zeros(len(obs), 1), distribution.log_prob(actions), bonus
 
 
 def build_ppo(settings: PpoSettings, scenario: Scenario, seed: int = 0) -> PPO:
@@ -76,30 +101,33 @@ def build_ppo(settings: PpoSettings, scenario: Scenario, seed: int = 0) -> PPO:
         # Equal batches: the largest divisor of a rollout that is not over the size asked for.
         batch_size=next(n for n in range(settings.batch_size, 0, -1) if rows % n == 0),
         n_epochs=settings.epochs,
-        gamma=settings.gamma,
-        gae_lambda=settings.gae_lambda,
+        # An explored action never reaches the next state: its trial holds all that follows from it.
+        gamma=0.0,
         clip_range=settings.clip_range,
+        ent_coef=settings.exploration_bonus,
         policy_kwargs={
-            # The mirror image is the baseline, which leaves the critic little to do.
             "net_arch": {"pi": list(settings.hidden), "vf": []},
             "activation_fn": torch.nn.ReLU,
             "features_extractor_class": _Standardised,
-            "optimizer_kwargs": {"eps": 1e-5, "fused": True},
+            # Many inputs move together, and SOAP allows for that where Adam does not.
+            "optimizer_class": SOAP,
+            "optimizer_kwargs": _SOAP_SETTINGS,
         },
         seed=seed,
         device="cpu",
     )
     model.set_logger(Logger(None, []))
     policy: Any = model.policy
-    policy.teams, policy.signs = env.teams, env.signs
-    with torch.no_grad():
-        policy.log_std[:POWER] = math.log(settings.logit_noise)
-        policy.log_std[POWER] = math.log(settings.power_noise)
-        policy.action_net.bias[POWER] = _FIRST_POWER
+    policy.teams, policy.levers, policy.means = env.teams, env.levers, env.means
+    # A mirror image is as far from the mean as its action, so rewards say nothing of the spread.
+    policy.log_std.requires_grad_(False)
+    policy.log_std[:POWER] = math.log(settings.logit_noise)
+    policy.log_std[POWER] = math.log(settings.power_noise)
+    policy.action_net.bias.data[POWER] = _FIRST_POWER
     env.reset()
-    actions = np.random.default_rng(seed).uniform(-1, 1, (env.num_envs, NODE_ACTIONS))
-    actions[:, POWER] = 1 - actions[:, POWER] ** 2
-    policy.features_extractor.standardise.measure(env.step(actions)[0])
+    env.means[:] = np.random.default_rng(seed).uniform(-1, 1, env.means.shape)
+    env.means[:, POWER] = 1 - env.means[:, POWER] ** 2
+    policy.features_extractor.standardise.measure(env.step(env.means)[0])
     return model
 
 

@@ -10,6 +10,9 @@ from tf_gym.scenario.base import Settings, Share
 from tf_gym.scenario.loading import load_scenario, merge
 from tf_gym.scenario.scenario import Scenario
 
+# Limits move the EDP far less than groupings do. Unweighted, a network would neglect them.
+POWER_EMPHASIS = 3.0
+
 Width = Annotated[int, Field(ge=1, le=4096)]
 Weight = Annotated[float, Field(ge=0)]
 
@@ -44,8 +47,8 @@ class TrainingSettings(Settings):
     inputs: Inputs = Inputs()
     variations: tuple[Variation, ...] = Field(default=_VARIATIONS, min_length=1)
     # Short episodes show more mixes of jobs for the same number of steps.
-    episode_steps: int = Field(default=64, ge=4, le=4096)
-    learning_rate: float = Field(default=1e-3, gt=0, le=1)
+    episode_steps: int = Field(default=16, ge=4, le=4096)
+    learning_rate: float = Field(default=2e-3, gt=0, le=1)
     batch_size: int = Field(default=1024, ge=2, le=2**20)
     epochs: int = Field(default=2, ge=1, le=1000)
     val_episodes: int = Field(default=16, ge=1, le=10_000)
@@ -73,8 +76,6 @@ class DlAmccSettings(TrainingSettings):
     """DL-AMCC's."""
 
     steps: int = Field(default=480_000, ge=1, le=10**10)
-    episode_steps: int = Field(default=16, ge=4, le=4096)
-    learning_rate: float = Field(default=2e-3, gt=0, le=1)
     rounds: int = Field(default=12, ge=1, le=1000)
     # Neighbouring steps are much alike, so only one in this many is labelled.
     label_every: int = Field(default=3, ge=1, le=4)
@@ -86,17 +87,21 @@ class DlAmccSettings(TrainingSettings):
 class PpoSettings(TrainingSettings):
     """PPO's."""
 
-    steps: int = Field(default=2_500_000, ge=1, le=10**10)
+    steps: int = Field(default=12_000_000, ge=1, le=10**10)
     envs: int = Field(default=64, ge=1, le=4096)
-    batch_size: int = Field(default=4096, ge=2, le=2**20)
+    episode_steps: int = Field(default=24, ge=4, le=4096)
+    learning_rate: float = Field(default=3e-3, gt=0, le=1)
+    batch_size: int = Field(default=2400, ge=2, le=2**20)
     epochs: int = Field(default=1, ge=1, le=1000)
     hidden: tuple[Width, ...] = Field(default=(96, 64), min_length=1, max_length=8)
-    # An action shows its effect only after an iteration or two, so each is held this long.
-    hold_steps: int = Field(default=4, ge=1, le=4)
-    gamma: Share = 0.6
-    gae_lambda: Share = 1.0
+    hold_steps: int = Field(default=3, ge=1, le=4)
+    # An action shows its effect only after an iteration or two, so a trial is scored after a while.
+    settling_steps: int = Field(default=2, ge=0, le=256)
+    scored_steps: int = Field(default=4, ge=1, le=256)
     clip_range: float = Field(default=0.2, gt=0)
     logit_noise: float = Field(default=1.0, gt=0)
-    power_noise: float = Field(default=0.25, gt=0)
+    power_noise: float = Field(default=0.12, gt=0)
+    power_share: Share = 0.45
+    exploration_bonus: Weight = 1e-3
     # The weight in a node's reward of the jobs that share only links with its lead job.
     neighbour_weight: Share = 0.6

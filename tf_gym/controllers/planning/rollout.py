@@ -12,7 +12,7 @@ from tf_gym.sim.events import advance
 from tf_gym.sim.spells import draw_flip
 from tf_gym.sim.state import World, copy_world
 from tf_gym.sim.timers import rebuild_timers
-from tf_gym.support.jit import kernel
+from tf_gym.support.jit import inner, kernel
 
 # The action is repeated until any limit has slewed and any grouping is built; then it just holds.
 _REPEATS = 5
@@ -48,7 +48,14 @@ def _roll(
     world: np.ndarray, copy: np.ndarray, action: np.ndarray, horizon_s: float, future: int
 ) -> None:
     w = World(copy)
-    copy_world(World(world), w)
+    branch(World(world), w, future)
+    hold(w, action, horizon_s)
+
+
+@inner
+def branch(source: World, w: World, future: int) -> None:
+    """Makes `w` a copy of `source` that meets the draws of the numbered future."""
+    copy_world(source, w)
     w.head.seed = draws.mix(w.head.seed, future)
     for index in range(len(w.link)):
         draw_flip(w, index)
@@ -58,6 +65,11 @@ def _roll(
         job.goal_gpu_s = job.flip_s = np.inf
         job.due_s = job.due_s if job.nodes > 1 else np.inf
     rebuild_timers(w)
+
+
+@inner
+def hold(w: World, action: np.ndarray, horizon_s: float) -> None:
+    """Holds an action, and leaves the totals of just that time."""
     clear_totals(w)
     end_s = w.head.now_s + horizon_s
     for _ in range(_REPEATS):
