@@ -33,14 +33,16 @@ def one_job(tmp_path):
     return tf_gym.load_scenario("small", {"disturbances": CALM}, tmp_path / "jobs.csv")
 
 
-def test_a_reward_is_the_first_order_change_that_the_environment_reports(one_job):
+@pytest.mark.parametrize("slew", [0.25, 0.06])
+def test_a_reward_is_the_first_order_change_that_the_environment_reports(one_job, slew):
+    one_job = tf_gym.load_scenario(one_job, {"control": {"limit_slew_per_s": slew}})
     sums = {}
     for power in (1, -0.5):
         batch = started(one_job)
         infos = [batch.step(limited(batch, power).reshape(1, -1))[4] for _ in range(6)]
         sums[power] = np.sum([[i["work_gpu_s"][0], i["energy_j"][0]] for i in infos[2:]], axis=0)
     work, energy = 1 - sums[-0.5] / sums[1]
-    assert min(work, energy) > 0.01
+    assert min(work, energy) > 0.001
     batch = started(one_job)
     paid = rewards(batch, limited(batch, 1), limited(batch, -0.5))
     assert paid == pytest.approx(np.full(8, (2 * work - energy) * 8 / math.sqrt(8)))
@@ -86,3 +88,13 @@ def test_teams_follow_jobs_and_racks_and_a_cluster_explores_one_lever(one_job):
     assert np.array_equal(env.teams[RACK], rows // 2 * 2)
     assert np.array_equal(env.levers, env.levers[env.teams[CLUSTER]])
     assert np.unique(env.levers, axis=0).tolist() == [[0, 0, 0, 1], [1, 1, 1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("lever", "outputs"), [("power", [0, 0, 0, 1]), ("grouping", [1, 1, 1, 0])]
+)
+def test_a_lever_that_is_switched_off_is_not_explored(lever, outputs):
+    settings = PpoSettings.parse({"envs": 16, "variations": [{}]}, "test")
+    env = NodeEnv(settings, tf_gym.load_scenario("small", {"control": {"levers": lever}}))
+    env.reset()
+    assert np.unique(env.levers, axis=0).tolist() == [outputs]

@@ -15,7 +15,7 @@ from tf_gym.training.settings import DlAmccSettings, PpoSettings
 AGENTS = Path(__file__).parents[2] / "agents"
 COMMON = {"variations": [{}], "val_episodes": 1, "episode_steps": 12}
 TINY = {
-    "ppo": COMMON | {"steps": 144, "envs": 1, "hold_steps": 4, "scored_steps": 4},
+    "ppo": COMMON | {"steps": 144, "envs": 1, "hold_steps": 4, "batch_size": 4},
     "dl-amcc": COMMON | {"steps": 144, "rounds": 3},
 }
 KINDS = pytest.mark.parametrize("kind", TINY)
@@ -126,6 +126,15 @@ def test_a_config_may_have_keys_in_any_case_and_a_seed_may_be_numpys(tmp_path):
     config.write_text("Steps = 8\nENVS = 2\nval_episodes = 1\nEpisode_Steps = 4\n[[Variations]]\n")
     result = train("ppo", tmp_path / "run", config=config, seed=np.int64(3))
     assert (result["trained_steps"], result["seed"]) == (30, 3)
+
+
+@pytest.mark.filterwarnings("ignore:You have specified a mini-batch size")
+@pytest.mark.parametrize("nodes", [1, 3])
+def test_ppo_trains_on_a_rollout_that_no_batch_size_divides(nodes, tmp_path):
+    cluster = {"pods": 1, "racks_per_pod": 1, "nodes_per_rack": nodes}
+    config = COMMON | {"steps": 30, "envs": 1, "episode_steps": 4, "batch_size": 2}
+    result = train("ppo", tmp_path, scenario={"cluster": cluster}, config=config)
+    assert np.isfinite(result["val_edp_ratio"])
 
 
 @pytest.mark.parametrize(("name", "kind"), [("ppo", PpoSettings), ("dl_amcc", DlAmccSettings)])

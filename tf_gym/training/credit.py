@@ -25,8 +25,8 @@ class Trials:
 
     def __init__(self, world: np.ndarray, settings: PpoSettings, aim: float) -> None:
         w = World(world)
-        spans_s = w.head["step_s"] * np.array([settings.settling_steps, settings.scored_steps])
-        self._settings = (*spans_s, settings.neighbour_weight, aim)
+        spans = (settings.settling_steps, settings.scored_steps)
+        self._settings = (spans, settings.neighbour_weight, aim)
         self._scratch = (world.copy(), *np.zeros((2, len(w.job))))
         self._nodes = len(w.node)
 
@@ -48,8 +48,7 @@ class Trials:
 def _pay(
     rows: np.ndarray,
     actions: np.ndarray,
-    settling_s: float,
-    scored_s: float,
+    spans: tuple[int, int],
     neighbour_weight: float,
     aim: float,
     copy: np.ndarray,
@@ -64,8 +63,8 @@ def _pay(
         per_work = per_joule = 0.0
         for side in range(2):
             branch(own, tried, episode.step)
-            hold(tried, actions[side, i], settling_s)
-            hold(tried, actions[side, i], scored_s)
+            for steps in spans:
+                hold(tried, actions[side, i], steps * own.head.step_s, steps)
             if side == 0:
                 per_work = 2.0 / max(tried.head.work_gpu_s, 1e-9)
                 per_joule = 1.0 / max(tried.head.energy_j, 1e-9)

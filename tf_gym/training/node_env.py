@@ -97,10 +97,12 @@ class NodeEnv(VecEnv):
 
     def _rows(self, observations: list[np.ndarray]) -> np.ndarray:
         """Every node's inputs. Also renews `teams` and `levers`."""
+        draws = self._random.random(self.num_envs)
         for envs, part in zip(self._clusters, self._parts, strict=True):
             _find_teams(envs._batch.rows, part.start, self.teams)
-        draws = self._random.random(self.num_envs)[self.teams[CLUSTER], None]
-        self.levers[:] = (draws < self._settings.power_share) == (np.arange(NODE_ACTIONS) == POWER)
+            shares = {"both": self._settings.power_share, "power": 1.0, "grouping": 0.0}
+            power = draws[self.teams[CLUSTER, part]] < shares[envs.scenario.control.levers]
+            self.levers[part, :POWER], self.levers[part, POWER] = ~power[:, None], power
         return np.concatenate(list(map(InputReader.rows, self._readers, observations)))
 
     def close(self) -> None:
@@ -123,7 +125,8 @@ class NodeEnv(VecEnv):
 @kernel
 def _find_teams(rows: np.ndarray, first_row: int, teams: np.ndarray) -> None:
     for i in range(len(rows)):
-        w = World(rows[i][rows[i][:EPISODE_BYTES].view(EPISODE)[0].own_at :])
+        episode = rows[i][:EPISODE_BYTES].view(EPISODE)[0]
+        w = World(rows[i][episode.own_at :])
         base = first_row + i * len(w.node)
         for row in range(base, base + len(w.node)):
             teams[CLUSTER, row] = base

@@ -24,6 +24,7 @@ from tf_gym.training.run import Progress, Run
 from tf_gym.training.settings import PpoSettings
 
 _EVALUATIONS = 10
+_UNUSED_CURVES = ("train/value_loss", "train/explained_variance", "train/std")
 # The shares of the exploration's variance that a cluster, a job, its rack's part and a node draw.
 _NOISE_SHARES = torch.tensor(
     [
@@ -57,8 +58,9 @@ class TeamPolicy(ActorCriticPolicy):
     """SB3's MLP policy, with the nodes of a job exploring together.
 
     The slowest node sets a job's pace and a rack's nodes vote, so a node that explores alone
-    learns only that it should not. Each node's action keeps its own Gaussian distribution. A reward
-    is already an advantage over the mirror image, so every value is 0.
+    learns only that it should not. Each explored output keeps its own Gaussian distribution. The
+    others stay at their mean, where they add no gradient. A reward is already an advantage over
+    the mirror image, so every value is 0.
 
     Attributes:
         teams: `NodeEnv.teams`, which the environment keeps up to date.
@@ -93,15 +95,17 @@ def build_ppo(settings: PpoSettings, scenario: Scenario, seed: int = 0) -> PPO:
     """An untrained model. Train it with `learn_rollout`."""
     env = NodeEnv(settings, scenario)
     rows = env.decisions * env.num_envs
+    sizes = range(settings.batch_size, 1, -1)
     model = PPO(
         TeamPolicy,
         env,
         learning_rate=settings.learning_rate,
         n_steps=env.decisions,
         # Equal batches: the largest divisor of a rollout that is not over the size asked for.
-        batch_size=next(n for n in range(settings.batch_size, 0, -1) if rows % n == 0),
+        batch_size=next((n for n in sizes if rows % n == 0), settings.batch_size),
+        normalize_advantage=rows > 1,
         n_epochs=settings.epochs,
-        # An explored action never reaches the next state: its trial holds all that follows from it.
+        # An explored action never reaches the next state, so there is nothing to discount.
         gamma=0.0,
         clip_range=settings.clip_range,
         ent_coef=settings.exploration_bonus,
@@ -158,7 +162,8 @@ def train_ppo(
         learn_rollout(model, settings.learning_rate * (1 - steps / settings.steps))
         before, steps, done = steps, steps + env.env_steps, done + 1
         run.checkpoint(policy, policy.optimizer, Progress(steps, done))
-        run.log.scalars({k: float(v) for k, v in model.logger.name_to_value.items()}, steps)
+        logged = model.logger.name_to_value.items()
+        run.log.scalars({k: float(v) for k, v in logged if k not in _UNUSED_CURVES}, steps)
         tenth = steps * _EVALUATIONS // settings.steps > before * _EVALUATIONS // settings.steps
         if (tenth or not before) and steps < settings.steps:
             run.publish(run.weights(fold(actor), steps))

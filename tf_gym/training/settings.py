@@ -14,6 +14,8 @@ from tf_gym.scenario.scenario import Scenario
 POWER_EMPHASIS = 3.0
 
 Width = Annotated[int, Field(ge=1, le=4096)]
+# PPO's optimiser keeps and factorises square matrices of each layer's width.
+SoapWidth = Annotated[int, Field(ge=1, le=1024)]
 Weight = Annotated[float, Field(ge=0)]
 
 
@@ -93,14 +95,14 @@ class PpoSettings(TrainingSettings):
     learning_rate: float = Field(default=3e-3, gt=0, le=1)
     batch_size: int = Field(default=2400, ge=2, le=2**20)
     epochs: int = Field(default=1, ge=1, le=1000)
-    hidden: tuple[Width, ...] = Field(default=(96, 64), min_length=1, max_length=8)
+    hidden: tuple[SoapWidth, ...] = Field(default=(96, 64), min_length=1, max_length=8)
     hold_steps: int = Field(default=3, ge=1, le=4)
     # An action shows its effect only after an iteration or two, so a trial is scored after a while.
     settling_steps: int = Field(default=2, ge=0, le=256)
     scored_steps: int = Field(default=4, ge=1, le=256)
     clip_range: float = Field(default=0.2, gt=0)
-    logit_noise: float = Field(default=1.0, gt=0)
-    power_noise: float = Field(default=0.12, gt=0)
+    logit_noise: float = Field(default=1.0, ge=1e-3, le=10)
+    power_noise: float = Field(default=0.12, ge=1e-3, le=10)
     power_share: Share = 0.45
     exploration_bonus: Weight = 1e-3
     # The weight in a node's reward of the jobs that share only links with its lead job.

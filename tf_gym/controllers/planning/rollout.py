@@ -49,7 +49,7 @@ def _roll(
 ) -> None:
     w = World(copy)
     branch(World(world), w, future)
-    hold(w, action, horizon_s)
+    hold(w, action, horizon_s, _REPEATS)
 
 
 @inner
@@ -68,11 +68,11 @@ def branch(source: World, w: World, future: int) -> None:
 
 
 @inner
-def hold(w: World, action: np.ndarray, horizon_s: float) -> None:
-    """Holds an action, and leaves the totals of just that time."""
+def hold(w: World, action: np.ndarray, horizon_s: float, repeats: int) -> None:
+    """Takes an action for `repeats` steps and holds it. Leaves the totals of just `horizon_s`."""
     clear_totals(w)
     end_s = w.head.now_s + horizon_s
-    for _ in range(_REPEATS):
+    for _ in range(repeats):
         act(w, action)
         advance(w, min(end_s, w.head.now_s + w.head.step_s))
     advance(w, end_s)
