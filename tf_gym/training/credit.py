@@ -27,7 +27,7 @@ class Trials:
         w = World(world)
         spans = (settings.settling_steps, settings.scored_steps)
         self._settings = (spans, settings.neighbour_weight, aim)
-        self._scratch = (world.copy(), *np.zeros((2, len(w.job))))
+        self._scratch = (world.copy(), np.zeros(len(w.job)), np.zeros(len(w.job)))
         self._nodes = len(w.node)
 
     def rewards(self, rows: np.ndarray, actions: np.ndarray) -> np.ndarray:
