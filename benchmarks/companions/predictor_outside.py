@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from benchmarks.companions import predictor
+from benchmarks.companions import predictor, predictor_search
 from benchmarks.companions.predictor import ARCHITECTURES, HIDDEN, JOBS
 from benchmarks.data import data_folder
 from tf_gym.scheduling.gpu_use import MEASURED_GPUS
@@ -68,9 +68,7 @@ ZEUS_MODELS = {
 }
 # Assumed: the nominal single-precision rates.
 PEAK_FLOPS_PER_S = {
-    "k80": 4.37e12,
-    "p100": 9.3e12,
-    "v100": 15.7e12,
+    **dict(zip(MEASURED_GPUS, predictor_search.PEAK_FLOPS_PER_S.ravel(), strict=True)),
     "a40": 37.4e12,
     "3090": 35.6e12,
 }

@@ -33,8 +33,8 @@ def one_job(tmp_path):
     return tf_gym.load_scenario("small", {"disturbances": CALM}, tmp_path / "jobs.csv")
 
 
-@pytest.mark.parametrize("slew", [0.25, 0.06])
-def test_a_reward_is_the_first_order_change_that_the_environment_reports(one_job, slew):
+@pytest.mark.parametrize(("slew", "least"), [(0.25, 0.01), (0.06, 0.001)])
+def test_a_reward_is_the_first_order_change_that_the_environment_reports(one_job, slew, least):
     one_job = tf_gym.load_scenario(one_job, {"control": {"limit_slew_per_s": slew}})
     sums = {}
     for power in (1, -0.5):
@@ -42,7 +42,7 @@ def test_a_reward_is_the_first_order_change_that_the_environment_reports(one_job
         infos = [batch.step(limited(batch, power).reshape(1, -1))[4] for _ in range(6)]
         sums[power] = np.sum([[i["work_gpu_s"][0], i["energy_j"][0]] for i in infos[2:]], axis=0)
     work, energy = 1 - sums[-0.5] / sums[1]
-    assert min(work, energy) > 0.001
+    assert min(work, energy) > least
     batch = started(one_job)
     paid = rewards(batch, limited(batch, 1), limited(batch, -0.5))
     assert paid == pytest.approx(np.full(8, (2 * work - energy) * 8 / math.sqrt(8)))
