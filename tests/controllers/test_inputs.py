@@ -3,18 +3,25 @@ import numpy as np
 import pytest
 
 import tf_gym
-from tf_gym.controllers.reading import neighbours
+from tf_gym.controllers.reading import neighbours, summary
 from tf_gym.controllers.reading.inputs import InputReader, Inputs
+from tf_gym.controllers.reading.teams import SEATS
 from tf_gym.envs.live import LiveCluster
 from tf_gym.sim.simulator import hand_placed
+from tf_gym.sim.state import POD, RACK, RING
+
+
+def running(*jobs):
+    live = LiveCluster(tf_gym.load_scenario())
+    live.simulator.start(hand_placed(*jobs))
+    live.simulator.advance(5)
+    return live
 
 
 def job_counts(*jobs):
     """The first trait is 1 for every job, so its sums count jobs, (blocks, nodes)."""
-    live = LiveCluster(tf_gym.load_scenario())
-    live.simulator.start(hand_placed(*jobs))
-    live.simulator.advance(5)
-    return InputReader(live, Inputs()).context(live.observe()[None])[2][0, :, :, 0].T
+    live = running(*jobs)
+    return InputReader(live, Inputs()).context(live.observe()[None])[2][0, ::SEATS, :, 0].T
 
 
 def on_nodes(values):
@@ -35,7 +42,7 @@ def test_chosen_inputs_are_the_observations_own_values():
 def test_nodes_share_a_summary_exactly_when_they_share_a_lead_job():
     env = gym.make("Thunderfield-v0", placement="hived").unwrapped
     obs, _ = env.reset(seed=2)
-    summaries = InputReader(env, Inputs()).context(obs[None])[1][0]
+    summaries = InputReader(env, Inputs()).context(obs[None])[1][0, ::SEATS]
     # A job with most of a node's GPUs leads it.
     held = [(env.gpu_owners() == job.job_id).sum(1) for job in env.jobs() if job.gpus >= 16]
     large = [np.flatnonzero(gpus > 4) for gpus in held]
@@ -55,20 +62,28 @@ def test_rivals_are_the_other_jobs_on_an_uplink():
     assert counts[neighbours.POD_RIVALS] == on_nodes(dict.fromkeys(set(range(32)) - {2, 16}, 1))
     of_team = {0: 2 / 3, 1: 2 / 3, 4: 2 / 3, 2: 1 / 2, 16: 1 / 2}
     assert counts[neighbours.TEAM_RACK_RIVALS] == on_nodes(of_team)
-    assert not counts[neighbours.GUESTS].any()
+    assert not counts[neighbours.TEAM_MATES].any()
 
 
-@pytest.mark.parametrize(
-    ("host", "expected"),
-    [(1, {1: 1 / 2, 2: 1 / 2}), (4, {4: 1}), (16, {16: 1})],
-    ids=["in its rack", "in its pod", "in another pod"],
-)
-def test_a_guest_is_spread_over_the_nodes_that_could_host_it(host, expected):
-    hosts = [1, 2, 4, 16]
-    fillers = [("resnet50", {node: 2}) for node in hosts if node != host]
-    counts = job_counts(("vgg16", {0: 8, host: 2}), ("gpt2", dict.fromkeys(hosts, 6)), *fillers)
-    assert counts[neighbours.GUESTS] == on_nodes(expected)
-    assert counts[neighbours.TEAM_GUESTS] == on_nodes(dict.fromkeys(hosts, 1 / 4))
+def test_a_job_that_leads_no_node_is_still_a_mate_and_a_rival():
+    counts = job_counts(
+        ("gpt2", {0: 6, 1: 6, 4: 6}), ("vgg16", {1: 2, 16: 2}), ("gpt2", {16: 6, 17: 8})
+    )
+    assert counts[neighbours.RACK_MATES] == on_nodes(dict.fromkeys([0, 1, 16, 17], 1 / 2))
+    of_team = dict.fromkeys([0, 1, 4], 1 / 3) | dict.fromkeys([16, 17], 1 / 2)
+    assert counts[neighbours.TEAM_MATES] == on_nodes(of_team)
+    assert counts[neighbours.POD_RIVALS] == on_nodes(dict.fromkeys(range(32), 1))
+
+
+@pytest.mark.parametrize(("choice", "groups", "largest"), [(RING, 1, 2), (RACK, 3, 3), (POD, 2, 5)])
+def test_a_team_counts_its_groups_from_seats_of_both_kinds(choice, groups, largest):
+    live = running(("resnet50", dict.fromkeys([0, 1, 2, 4, 5, 16], 3)), ("gpt2", {2: 5, 16: 5}))
+    live.act(live.build_action(np.eye(3)[choice]))
+    live.simulator.advance(20)
+    teams = InputReader(live, Inputs()).context(live.observe()[None])[1].view(summary.TEAM)[0, :, 0]
+    assert teams[0] == teams[SEATS * 16 + 1]
+    assert teams[0]["led_share"] == pytest.approx(4 / 6)
+    assert (1 / teams[0]["per_group"], 2 * teams[0]["flows"]) == pytest.approx((groups, largest))
 
 
 def test_inputs_stay_small_on_any_observation_in_the_space():

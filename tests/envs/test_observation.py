@@ -139,6 +139,29 @@ def test_the_lead_job_is_multi_node_then_has_most_gpus_then_the_lowest_id():
     assert read(cluster)[1]["job_changed"] == close([0, 1, 1, 0, 1])
 
 
+def test_the_guest_is_the_job_that_ranks_next_and_reads_as_it_does_where_it_leads():
+    cluster = live([[2, 1], [1]], 3, cluster={"gpus_per_node": 8})
+    launch(cluster.simulator, {0: 2, 1: 5, 2: 2}, {0: 4, 1: 2, 3: 1}, {0: 1, 3: 1}, {2: 3})
+    cluster.act(action([RACK, RACK, POD, POD]))
+    _, nodes = read(cluster, 8)
+    assert 8 * nodes["guest_share"] == close([2, 2, 3, 1])
+    three, two = 1 - 3**-0.5, 1 - 2**-0.5
+    assert nodes["guest_job_size"] == close([three, three, 0, two])
+    assert nodes["guest_rack_share"] == close([2 / 3, 2 / 3, 1, 1 / 2])
+    assert nodes["guest_pod_share"] == close([1, 2 / 3, 1, 1 / 2])
+    assert nodes["guest_in_rack_cluster"] == close([1, 1, 0, 0])
+    assert nodes["guest_in_pod_cluster"] == close([0, 0, 0, 1])
+    # The first two jobs swap places between nodes 0 and 1, which share their uplinks.
+    for name in (
+        *("communication_volume", "cross_rack_ratio", "sync_frequency", "relative_iteration_time"),
+        *("relative_compute_time", "wait_share", "rack_job_load", "pod_job_load", "job_intensity"),
+    ):
+        assert nodes[name][:2].any()
+        assert nodes[f"guest_{name}"][:2] == close(nodes[name][1::-1])
+    cluster.simulator.stop(0)
+    assert 8 * read(cluster)[1]["guest_share"] == close([1, 0, 0, 1])
+
+
 def test_values_mean_the_same_on_a_cluster_twice_the_size():
     one, two = live([[2, 2]], 1), live([[2, 2]] * 2, 1)
     launch(one.simulator, range(3))

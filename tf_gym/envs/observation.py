@@ -23,7 +23,7 @@ CLUSTER_FEATURES = (
     "sync_frequency",
     "traffic_acceleration",
 )
-NODE_FEATURES = (
+_OWN_FEATURES = (
     *CLUSTER_FEATURES,
     "power",
     "compute_share",
@@ -54,7 +54,21 @@ NODE_FEATURES = (
     ITERATION, COMPUTE_TIME, WAIT,
     RACK_JOBS, RACK_OTHER, POD_JOBS, POD_OTHER, WORST_RACK, WORST_POD,
     RACK_SHARE, POD_SHARE, LEAD_SHARE, JOB_SIZE, INTENSITY, TOP_LIMIT,
-) = range(len(NODE_FEATURES))  # fmt: skip
+) = _LEAD_COLUMNS = tuple(range(len(_OWN_FEATURES)))  # fmt: skip
+# What a node also reports of its guest, the job that ranks next after its lead job.
+_REPEATED = (
+    VOLUME, CROSS_RACK, SYNC, IN_RACK, IN_POD, ITERATION, COMPUTE_TIME, WAIT,
+    RACK_JOBS, POD_JOBS, RACK_SHARE, POD_SHARE, LEAD_SHARE, JOB_SIZE, INTENSITY,
+)  # fmt: skip
+NODE_FEATURES = (
+    *_OWN_FEATURES,
+    *(f"guest_{_OWN_FEATURES[column].removeprefix('lead_')}" for column in _REPEATED),
+)
+# For each of the first features, the guest's column if it has one, or else the same column.
+GUEST_COLUMNS = tuple(
+    len(_OWN_FEATURES) + _REPEATED.index(column) if column in _REPEATED else column
+    for column in _LEAD_COLUMNS
+)
 X, F = len(CLUSTER_FEATURES), len(NODE_FEATURES)
 
 
@@ -126,7 +140,7 @@ def _read_uplinks(w: World, step: int) -> None:
 
 @inline
 def _read_job(w: World, job: Any, step: int, now: np.ndarray, before: np.ndarray) -> None:
-    """Fills the job's features on the nodes that it leads."""
+    """Fills the job's features on the nodes where it leads or is the guest."""
     slots = w.slot[job.first_slot : job.first_slot + job.nodes]
     uses = w.use[job.first_use : job.first_use + job.uses]
     mean = square = spike = longest_s = top_limit = nic_bytes = nic_room = rack_bytes = 0.0
@@ -170,33 +184,38 @@ def _read_job(w: World, job: Any, step: int, now: np.ndarray, before: np.ndarray
     for s in range(job.nodes):
         slot = slots[s]
         node = w.node[slot.node]
-        if node.lead_slot != job.first_slot + s:
+        leads = node.lead_slot == job.first_slot + s
+        if not leads and node.guest_slot != job.first_slot + s:
             continue
         row = now[X + slot.node * F :]
-        same_job = node.last_lead_id == job.job_id
-        row[VOLUME], row[CROSS_RACK], row[VARIANCE] = volume, cross_rack, variance
-        row[SPIKE], row[IMBALANCE], row[SYNC] = _unit(spike), job.imbalance, sync
-        row[ACCELERATION] = (volume - before[X + slot.node * F + VOLUME]) * same_job
-        row[IN_RACK], row[IN_POD] = slot.choice == RACK, slot.choice == POD
-        row[ITERATION] = 1.0 - job.best_iteration_s / job.last_iteration_s
-        row[COMPUTE_TIME] = slot.last_compute
-        row[WAIT] = _unit(job.last_wait_s / job.last_iteration_s)
-        if slot.rack_use >= 0:
-            row[RACK_JOBS] = -_own_load(w, uses[slot.rack_use])
-        if slot.pod_use >= 0:
-            row[POD_JOBS] = -_own_load(w, uses[slot.pod_use])
-        row[WORST_RACK] = _unit(next_rack if slot.rack_use == worst_use else worst_rack)
-        row[WORST_POD] = _unit(worst_pod)
-        row[RACK_SHARE], row[POD_SHARE] = slot.rack_nodes / job.nodes, slot.pod_nodes / job.nodes
-        row[LEAD_SHARE], row[JOB_SIZE] = slot.gpus / node.gpus, 1.0 - 1.0 / math.sqrt(job.nodes)
-        row[INTENSITY], row[TOP_LIMIT] = _unit(intensity), top_limit
+        at = _LEAD_COLUMNS if leads else GUEST_COLUMNS
+        row[at[VOLUME]], row[at[CROSS_RACK]], row[at[SYNC]] = volume, cross_rack, sync
+        row[at[IN_RACK]], row[at[IN_POD]] = slot.choice == RACK, slot.choice == POD
+        row[at[ITERATION]] = 1.0 - job.best_iteration_s / job.last_iteration_s
+        row[at[COMPUTE_TIME]] = slot.last_compute
+        row[at[WAIT]] = _unit(job.last_wait_s / job.last_iteration_s)
+        row[at[RACK_JOBS]] = _others_load(w, uses, slot.rack_use, len(w.node) + node.rack)
+        pod_link = len(w.node) + w.head.racks + node.pod
+        row[at[POD_JOBS]] = _others_load(w, uses, slot.pod_use, pod_link)
+        row[at[RACK_SHARE]] = slot.rack_nodes / job.nodes
+        row[at[POD_SHARE]] = slot.pod_nodes / job.nodes
+        row[at[LEAD_SHARE]] = slot.gpus / node.gpus
+        row[at[JOB_SIZE]], row[at[INTENSITY]] = 1.0 - 1.0 / math.sqrt(job.nodes), _unit(intensity)
+        if leads:
+            same_job = node.last_lead_id == job.job_id
+            row[VARIANCE], row[SPIKE], row[IMBALANCE] = variance, _unit(spike), job.imbalance
+            row[ACCELERATION] = (volume - before[X + slot.node * F + VOLUME]) * same_job
+            row[WORST_RACK] = _unit(next_rack if slot.rack_use == worst_use else worst_rack)
+            row[WORST_POD], row[TOP_LIMIT] = _unit(worst_pod), top_limit
     for use in uses:
         use.carried_bytes = 0.0
 
 
 @inline
-def _own_load(w: World, use: Any) -> float:
-    return use.carried_bytes * w.link[use.link].per_byte
+def _others_load(w: World, uses: Any, use: int, index: int) -> float:
+    """The load on an uplink from all jobs but this one, whose `use` of it is negative if none."""
+    own_bytes = uses[use].carried_bytes if use >= 0 else 0.0
+    return _unit(w.link[index].job_load - own_bytes * w.link[index].per_byte)
 
 
 @inline
@@ -222,11 +241,9 @@ def _read_nodes(w: World, step: int, now: np.ndarray, before: np.ndarray) -> Non
         lead_id = w.job[w.slot[node.lead_slot].job].job_id if node.lead_slot >= 0 else -1
         row[CHANGED], node.last_lead_id = step > 0 and lead_id != node.last_lead_id, lead_id
         rack, pod = w.link[nodes + node.rack], w.link[nodes + w.head.racks + node.pod]
-        row[RACK_JOBS], row[RACK_OTHER] = (
-            _unit(row[RACK_JOBS] + rack.job_load),
-            _unit(rack.other_load),
-        )
-        row[POD_JOBS], row[POD_OTHER] = _unit(row[POD_JOBS] + pod.job_load), _unit(pod.other_load)
+        row[RACK_OTHER], row[POD_OTHER] = _unit(rack.other_load), _unit(pod.other_load)
+        if lead_id < 0:
+            row[RACK_JOBS], row[POD_JOBS] = _unit(rack.job_load), _unit(pod.job_load)
 
         mean += power
         square += power * power

@@ -35,7 +35,7 @@ def reindex(w: World) -> None:
     head = w.head
     _pack(w)
     for node in w.node:
-        node.first_slot = node.lead_slot = -1
+        node.first_slot = node.lead_slot = node.guest_slot = -1
         node.idle_gpus, node.held_gpus = node.gpus, 0.0
     for link in w.link:
         link.first_use, link.load = -1, 0.0
@@ -84,12 +84,19 @@ def _link_job(w: World, j: int) -> None:
         slot.job, slot.next_on_node, node.first_slot = j, node.first_slot, s
         node.idle_gpus -= slot.working * job.gpu_share
         node.held_gpus += slot.gpus * job.gpu_share
-        if node.lead_slot < 0 or _precedence(w, slot) > _precedence(w, w.slot[node.lead_slot]):
-            node.lead_slot = s
+        if _outranks(w, slot, node.lead_slot):
+            node.lead_slot, node.guest_slot = s, node.lead_slot
+        elif _outranks(w, slot, node.guest_slot):
+            node.guest_slot = s
     for u in range(job.first_use, job.first_use + job.uses):
         use = w.use[u]
         use.job, use.next_on_link = j, w.link[use.link].first_use
         w.link[use.link].first_use = u
+
+
+@inline
+def _outranks(w: World, slot: Any, other: int) -> bool:
+    return other < 0 or _precedence(w, slot) > _precedence(w, w.slot[other])
 
 
 @inline

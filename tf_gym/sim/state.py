@@ -44,7 +44,7 @@ NODE = record(
     floats="""limit_w next_limit_w default_w floor_w idle_w wait_w nvlink_bytes_per_s
         idle_gpus held_gpus""",
     keys="last_lead_id",
-    ints="gpus gpu_type rack pod first_slot lead_slot",
+    ints="gpus gpu_type rack pod first_slot lead_slot guest_slot",
 )
 
 # The cable above each node, then each rack, then each pod. Every node receives as much as it

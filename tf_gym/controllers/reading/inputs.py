@@ -6,19 +6,20 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from tf_gym.controllers.reading import neighbours, summary
-from tf_gym.controllers.reading.teams import run_end, team_keys
-from tf_gym.envs.observation import NODE_FEATURES, X
+from tf_gym.controllers.reading.teams import SEATS, as_seats, mate, run_end, team_keys
+from tf_gym.envs.observation import JOB_SIZE, NODE_FEATURES, X
 from tf_gym.envs.view import ClusterView
 from tf_gym.scenario.base import Settings
 from tf_gym.support.errors import unknown
 from tf_gym.support.jit import kernel
 
 _SHAPES = (
-    (summary.NODE.itemsize // np.float32().itemsize,),
+    (summary.SEAT.itemsize // np.float32().itemsize,),
     (summary.TEAM.itemsize // np.float32().itemsize,),
     (neighbours.BLOCKS, neighbours.TRAITS),
 )
-CONTEXT = sum(map(math.prod, _SHAPES))
+# A node reads the summaries of both its seats, and the blocks of the first.
+CONTEXT = SEATS * (_SHAPES[0][0] + _SHAPES[1][0]) + math.prod(_SHAPES[2])
 
 
 class Inputs(Settings):
@@ -52,9 +53,9 @@ class InputReader:
     """Turns one scenario's observations into rows of inputs."""
 
     def __init__(self, view: ClusterView, inputs: Inputs) -> None:
-        self._view, self._inputs = view, inputs
-        self._places = neighbours.place_numbers(view.node_rack, view.node_pod)
-        self._sums_shape = (self._places.max() + 1, neighbours.SUMS, neighbours.TRAITS)
+        self._inputs = inputs
+        self._uplinks = neighbours.uplink_numbers(view.node_rack, view.node_pod)
+        self._sums_shape = (SEATS * view.num_nodes + self._uplinks.max() + 1, neighbours.TRAITS)
         stack = view.scenario.control.stack
         # A stack shorter than `frames` has its oldest step repeated.
         ages = np.minimum(np.arange(inputs.frames), stack - 1)
@@ -64,6 +65,7 @@ class InputReader:
         shared = np.tile(cluster[ages], (view.num_nodes, 1, 1))
         picks = np.concatenate([shared, nodes[:, ages][..., features]], axis=-1)
         self._picks = picks.reshape(view.num_nodes, -1)
+        self._seat_picks = as_seats(nodes)
 
     def rows(self, obs: np.ndarray) -> np.ndarray:
         """Observations, (..., size), as float32 (... * nodes, inputs)."""
@@ -71,19 +73,19 @@ class InputReader:
         rows = obs.take(self._picks, axis=1).reshape(-1, self._picks.shape[1])
         if not self._inputs.context:
             return rows
-        parts = [part.reshape(len(rows), -1) for part in self.context(obs)]
+        own, teams, blocks = self.context(obs)
+        parts = [part.reshape(len(rows), -1) for part in (own, teams, blocks[:, ::SEATS])]
         return np.concatenate([rows, *parts], axis=1)
 
     def context(self, obs: np.ndarray) -> list[np.ndarray]:
-        """For (envs, size): the values of `summary.NODE`, of `summary.TEAM`, and the blocks."""
-        nodes = self._view.split_observation(obs)[1]
-        keys = team_keys(nodes[:, :, 0])
+        """For (envs, size), by seat: the values of `summary.SEAT` and `.TEAM`, and the blocks."""
+        seats = obs.take(self._seat_picks, axis=1)
+        keys = team_keys(seats)
         parts = [np.zeros((*keys.shape, *shape), np.float32) for shape in _SHAPES]
-        sums = np.zeros((len(obs), *self._sums_shape), np.float32)
         # A stable sort leaves each team in node order, and so rack by rack.
         order = keys.argsort(axis=1, kind="stable")
-        readings = nodes.reshape(*keys.shape, -1).copy()
-        _describe(readings, keys, order, self._places, sums, *parts)
+        sums = np.empty(self._sums_shape, np.float32)
+        _describe(seats, keys, order, self._uplinks, sums, *parts)
         return parts
 
 
@@ -92,31 +94,35 @@ def _describe(
     readings: np.ndarray,
     keys: np.ndarray,
     order: np.ndarray,
-    places: np.ndarray,
+    uplinks: np.ndarray,
     sums: np.ndarray,
-    node_values: np.ndarray,
+    seat_values: np.ndarray,
     team_values: np.ndarray,
     blocks: np.ndarray,
 ) -> None:
-    racks, pods = places[neighbours.RACK], places[neighbours.POD]
+    racks, pods = uplinks[neighbours.RACK], uplinks[neighbours.POD]
     for i in range(len(readings)):
-        nodes = readings[i]
+        seats = readings[i]
         # Viewed as records only here, where it is free. NumPy takes microseconds over each.
-        own = node_values[i].reshape(-1).view(summary.NODE)
+        own = seat_values[i].reshape(-1).view(summary.SEAT)
         teams = team_values[i].reshape(-1).view(summary.TEAM)
-        # Each pass needs the one before it to have seen every team.
-        for stage in range(3):
+        sums.fill(0)
+        traits, users = sums[: len(seats)], sums[len(seats) :]
+        # The second pass needs the first to have seen every team.
+        for stage in range(2):
             first = 0
-            while first < len(nodes):
+            while first < len(seats):
                 team = order[i, first : run_end(order[i], first, keys[i])]
                 first += len(team)
-                if stage == 0:
-                    for n in team:
-                        summary.describe_node(nodes[n], own[n])
-                    summary.describe_team(nodes, team, racks, pods, own, teams)
-                    for n in team:
-                        neighbours.count_node(nodes[n], own[n], teams[n], places, n, sums[i])
-                elif stage == 1:
-                    neighbours.count_team(nodes, team, places, sums[i], blocks[i])
-                else:
-                    neighbours.tell_team(nodes, team, places, sums[i], blocks[i])
+                # A guest inside one node counts only as GPUs, in the lead job's summary.
+                if team[0] % SEATS and not seats[team[0], JOB_SIZE] > 0:
+                    continue
+                if stage == 1:
+                    neighbours.tell_team(seats, team, uplinks, traits, users, blocks[i])
+                    continue
+                for s in team:
+                    summary.describe_seat(seats[s], seats[mate(s)], own[s])
+                summary.describe_team(seats, team, racks, pods, own, teams)
+                for s in team:
+                    neighbours.note_traits(seats[s], own[s], teams[s], traits[s])
+                neighbours.count_team(seats, team, uplinks, traits, users)
