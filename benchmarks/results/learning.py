@@ -16,7 +16,7 @@ from tf_gym.scenario.loading import merge, read_toml
 from tf_gym.support.files import write_text
 
 _AGENTS = Path(__file__).parents[2] / "agents"
-_SHORT_STEPS = {"dl-amcc": 48_000, "ppo": 1_000_000}
+_SHORT_STEPS = {"dl-amcc": 48_000, "ppo": 800_000}
 _ABLATIONS = {
     "As shipped": {},
     "Four stacked steps, and no context": {"inputs": {"context": False, "frames": 4}},

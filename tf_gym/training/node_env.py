@@ -21,7 +21,7 @@ from tf_gym.scenario.scenario import Scenario
 from tf_gym.sim.control import NODE_ACTIONS, POWER
 from tf_gym.sim.state import World
 from tf_gym.support.jit import kernel
-from tf_gym.training.credit import Trials
+from tf_gym.training.credit import GROUPINGS, JOB_LIMITS, NODE_LIMITS, Trials
 from tf_gym.training.settings import POWER_EMPHASIS, PpoSettings
 
 CLUSTER, JOB, RACK, NODE = range(4)
@@ -34,9 +34,10 @@ class NodeEnv(VecEnv):
 
     Attributes:
         decisions: How many steps of this environment make an episode.
-        env_steps: The steps simulated in that time, by the clusters and by their trials.
+        env_steps: The steps simulated since the last reset, by the clusters and by their trials.
         teams: For each row, the row whose exploration it shares as part of its cluster, of its lead
-            job, of that job's rack, and as itself, (4, rows).
+            job, of that job's rack, and as itself, (4, rows). In half of the trials of limits every
+            row is alone, which finds the nodes that have slack and those that have a costly guest.
         levers: Which outputs each row is to explore, (rows, 4). A cluster explores its groupings or
             its limits, because the effects of the first would drown those of the second.
         means: Where the policy leaves its mean outputs before each step, (rows, 4).
@@ -55,11 +56,13 @@ class NodeEnv(VecEnv):
         ends = np.cumsum([envs.num_envs * envs.num_nodes for envs in self._clusters]).tolist()
         self._parts = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
         self._readers = [InputReader(envs, settings.inputs) for envs in self._clusters]
-        aim = aim_for(scenario.control.max_slowdown)
-        self._trials = [Trials(envs._world(0), settings, aim) for envs in self._clusters]
+        self._trials = [
+            Trials(envs._world(0), settings, aim_for(envs.scenario.control.max_slowdown))
+            for envs in self._clusters
+        ]
         self.decisions = settings.episode_steps // settings.hold_steps
-        steps = settings.hold_steps + 2 * (settings.settling_steps + settings.scored_steps)
-        self.env_steps = self.decisions * steps * sum(envs.num_envs for envs in self._clusters)
+        self.env_steps = 0
+        self._kinds = np.zeros(ends[-1], np.int64)
         self.teams = np.zeros((NODE + 1, ends[-1]), np.int64)
         self.levers = np.zeros((ends[-1], NODE_ACTIONS), np.float32)
         self.means = np.zeros((ends[-1], NODE_ACTIONS), np.float32)
@@ -74,7 +77,7 @@ class NodeEnv(VecEnv):
         return [seed]
 
     def reset(self) -> np.ndarray:
-        observations = []
+        observations, self.env_steps = [], 0
         for envs in self._clusters:
             episodes = self._random.integers(2**61, size=envs.num_envs)
             observations.append(envs.reset(options={"episode": episodes})[0])
@@ -88,7 +91,10 @@ class NodeEnv(VecEnv):
         taken = as_actions(self.means)
         rewards, observations = np.where(self.levers[:, POWER], POWER_EMPHASIS, 1.0), []
         for envs, trials, part in zip(self._clusters, self._trials, self._parts, strict=True):
-            rewards[part] *= trials.rewards(envs._batch.rows, tried[:, part])
+            kinds = self._kinds[part][:: envs.num_nodes].copy()
+            rewards[part] *= trials.rewards(envs._batch.rows, kinds, tried[:, part])
+            self.env_steps += int(2 * trials.spans[kinds].sum())
+            self.env_steps += self._settings.hold_steps * envs.num_envs
             for _ in range(self._settings.hold_steps):
                 obs = envs.step(taken[part].reshape(envs.num_envs, -1))[0]
             observations.append(obs)
@@ -101,8 +107,12 @@ class NodeEnv(VecEnv):
         for envs, part in zip(self._clusters, self._parts, strict=True):
             _find_teams(envs._batch.rows, part.start, self.teams)
             shares = {"both": self._settings.power_share, "power": 1.0, "grouping": 0.0}
-            power = draws[self.teams[CLUSTER, part]] < shares[envs.scenario.control.levers]
-            self.levers[part, :POWER], self.levers[part, POWER] = ~power[:, None], power
+            draw, share = draws[self.teams[CLUSTER, part]], shares[envs.scenario.control.levers]
+            limits = np.where(draw < share / 2, NODE_LIMITS, JOB_LIMITS)
+            self._kinds[part] = np.where(draw < share, limits, GROUPINGS)
+        power, alone = self._kinds != GROUPINGS, self._kinds == NODE_LIMITS
+        self.levers[:, :POWER], self.levers[:, POWER] = ~power[:, None], power
+        self.teams[:, alone] = self.teams[NODE, alone]
         return np.concatenate(list(map(InputReader.rows, self._readers, observations)))
 
     def close(self) -> None:

@@ -29,9 +29,9 @@ _UNUSED_CURVES = ("train/value_loss", "train/explained_variance", "train/std")
 _NOISE_SHARES = torch.tensor(
     [
         [0.0, 0.0, 0.0, 0.3],
-        [0.5, 0.5, 0.5, 0.525],
-        [0.45, 0.45, 0.45, 0.0],
-        [0.05, 0.05, 0.05, 0.175],
+        [0.3, 0.3, 0.3, 0.525],
+        [0.55, 0.55, 0.55, 0.0],
+        [0.15, 0.15, 0.15, 0.175],
     ]
 )
 _FIRST_POWER = 0.2
@@ -57,10 +57,10 @@ class _Standardised(BaseFeaturesExtractor):
 class TeamPolicy(ActorCriticPolicy):
     """SB3's MLP policy, with the nodes of a job exploring together.
 
-    The slowest node sets a job's pace and a rack's nodes vote, so a node that explores alone
-    learns only that it should not. Each explored output keeps its own Gaussian distribution. The
-    others stay at their mean, where they add no gradient. A reward is already an advantage over
-    the mirror image, so every value is 0.
+    The slowest node sets a job's pace and a rack's nodes vote, so a node that always explored
+    alone would learn only that it should not. Each explored output keeps its own Gaussian
+    distribution. The others stay at their mean, where they add no gradient. A reward is already an
+    advantage over the mirror image, so every value is 0.
 
     Attributes:
         teams: `NodeEnv.teams`, which the environment keeps up to date.

@@ -77,7 +77,7 @@ class LossWeights(Settings):
 class DlAmccSettings(TrainingSettings):
     """DL-AMCC's."""
 
-    steps: int = Field(default=480_000, ge=1, le=10**10)
+    steps: int = Field(default=420_000, ge=1, le=10**10)
     rounds: int = Field(default=12, ge=1, le=1000)
     # Neighbouring steps are much alike, so only one in this many is labelled.
     label_every: int = Field(default=3, ge=1, le=4)
@@ -93,17 +93,18 @@ class PpoSettings(TrainingSettings):
     envs: int = Field(default=64, ge=1, le=4096)
     episode_steps: int = Field(default=24, ge=4, le=4096)
     learning_rate: float = Field(default=3e-3, gt=0, le=1)
-    batch_size: int = Field(default=2400, ge=2, le=2**20)
+    batch_size: int = Field(default=4800, ge=2, le=2**20)
     epochs: int = Field(default=1, ge=1, le=1000)
-    hidden: tuple[SoapWidth, ...] = Field(default=(96, 64), min_length=1, max_length=8)
+    hidden: tuple[SoapWidth, ...] = Field(default=(192, 96), min_length=1, max_length=8)
     hold_steps: int = Field(default=3, ge=1, le=4)
-    # An action shows its effect only after an iteration or two, so a trial is scored after a while.
+    # A grouping shows its effect only after an iteration or two, so it is scored after a while.
     settling_steps: int = Field(default=2, ge=0, le=256)
     scored_steps: int = Field(default=4, ge=1, le=256)
+    power_steps: int = Field(default=3, ge=1, le=256)
     clip_range: float = Field(default=0.2, gt=0)
-    logit_noise: float = Field(default=1.0, ge=1e-3, le=10)
+    logit_noise: float = Field(default=1.5, ge=1e-3, le=10)
     power_noise: float = Field(default=0.12, ge=1e-3, le=10)
     power_share: Share = 0.45
     exploration_bonus: Weight = 1e-3
-    # The weight in a node's reward of the jobs that share only links with its lead job.
-    neighbour_weight: Share = 0.6
+    # The weight in a node's reward of the jobs that share only links with those it acts on.
+    neighbour_weight: Share = 0.7
