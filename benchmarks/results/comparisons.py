@@ -143,13 +143,13 @@ def search(session: Session) -> str:
     """Whether the oracle and `tuned` would gain from much more search."""
     controllers = {
         "oracle": "oracle",
-        "oracle+": functools.partial(Oracle, sweeps=4, horizon_s=12.0, futures=6),
+        "oracle+": functools.partial(Oracle, sweeps=8, horizon_s=16.0, futures=12),
         "tuned": "tuned",
         "tuned+": functools.partial(Tuned, weathers=32, sweeps=6),
     }
-    tables = session.play("default", controllers, _FEW, PLACEMENTS[:1], "val")
+    tables = session.play("default", controllers, 96, PLACEMENTS[:1], "val")
     changes = {
-        "oracle": "4 sweeps, not 1; 6 rollouts of 12 s, not 1 of 8 s",
+        "oracle": "8 sweeps, not 2; 12 rollouts of 16 s, not 3 of 12 s",
         "tuned": "6 sweeps, not 2; 32 patterns of traffic, not 8",
     }
     rows = [

@@ -43,7 +43,9 @@ class Oracle(Planner):
         futures: Rollouts for each action.
     """
 
-    def __init__(self, env: Any, sweeps: int = 1, horizon_s: float = 8.0, futures: int = 1) -> None:
+    def __init__(
+        self, env: Any, sweeps: int = 2, horizon_s: float = 12.0, futures: int = 3
+    ) -> None:
         super().__init__(env)
         self._search = Search(self.view._world(0), True, 1)
         self._rollouts = Rollouts(self.view._world(0), horizon_s, futures)
