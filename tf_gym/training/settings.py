@@ -40,6 +40,20 @@ _VARIATIONS = (
     Variation(weight=2, overrides={"cluster": _SMALL}),
     Variation(overrides={"cluster": {"pods": 8}}),
 )
+# Where a job's nodes differ little, the faster can always take a lower limit. PPO carries that rule
+# over to mixed GPUs, and starves the other jobs on the fast nodes, unless it has met some.
+_MIXED_RACKS = [
+    {"pod": pod, "nodes": 3, "gpu": gpu}
+    for pod in (0, 1)
+    for gpu in ("a100", "v100", "p100", "k80")
+]
+_MIXED_GPUS = Variation(
+    weight=2,
+    overrides={
+        "cluster": {"gpus_per_node": 4, "racks": _MIXED_RACKS},
+        "workload": {"gpu_time_by_size": {"1": 200, "2": 20, "4": 40, "8": 60}},
+    },
+)
 
 
 class TrainingSettings(Settings):
@@ -90,6 +104,7 @@ class PpoSettings(TrainingSettings):
     """PPO's."""
 
     steps: int = Field(default=12_000_000, ge=1, le=10**10)
+    variations: tuple[Variation, ...] = Field(default=(*_VARIATIONS, _MIXED_GPUS), min_length=1)
     envs: int = Field(default=64, ge=1, le=4096)
     episode_steps: int = Field(default=24, ge=4, le=4096)
     learning_rate: float = Field(default=3e-3, gt=0, le=1)
