@@ -50,7 +50,7 @@ def _ask_limits(w: World, action: np.ndarray) -> None:
         changed |= node.next_limit_w != before_w
     if changed:
         w.head.limits_due_s = min(w.head.limits_due_s, w.head.now_s + w.head.limit_delay_s)
-        set_timer(w.timer, w.head.timers, len(w.link), w.head.limits_due_s)
+        set_timer(w, len(w.link), w.head.limits_due_s)
 
 
 @inline

@@ -13,7 +13,7 @@ from tf_gym.sim.pacing import repace
 from tf_gym.sim.sharing import reshare, touch
 from tf_gym.sim.spells import flip_rests, flip_spell
 from tf_gym.sim.state import BURST, DONE, LEAD, LOCAL, TAIL, World
-from tf_gym.sim.timers import schedule_job, set_timer
+from tf_gym.sim.timers import FIRST, schedule_job, set_timer
 from tf_gym.support.jit import inline, inner
 
 
@@ -23,9 +23,9 @@ def advance(w: World, until_s: float) -> None:
     head = w.head
     links = len(w.link)
     head.finished = False
-    while w.timer[0].due_s <= until_s and not head.finished:
-        head.now_s = w.timer[0].due_s
-        owner = w.timer[0].owner
+    while w.timer[FIRST].due_s <= until_s and not head.finished:
+        head.now_s = w.timer[FIRST].due_s
+        owner = w.timer[FIRST].owner
         if owner > links:
             _end_phase(w, owner - links - 1)
         elif owner == links:
@@ -116,7 +116,7 @@ def _finish(w: World, j: int) -> None:
 @inner
 def _apply_limits(w: World) -> None:
     w.head.limits_due_s = math.inf
-    set_timer(w.timer, w.head.timers, len(w.link), math.inf)
+    set_timer(w, len(w.link), math.inf)
     for j in range(w.head.jobs):
         job = w.job[j]
         job.limit_changed = False

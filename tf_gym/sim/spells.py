@@ -29,7 +29,7 @@ def flip_spell(w: World, index: int) -> None:
     meter(link, w.head.now_s)
     link.flips += 1
     _begin(w, index, not link.in_spell)
-    set_timer(w.timer, w.head.timers, index, link.flip_s)
+    set_timer(w, index, link.flip_s)
     if index >= len(w.node):
         touch_link(w, link)
         return

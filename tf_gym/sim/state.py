@@ -93,8 +93,8 @@ USE = record(
     ints="job link next_on_link contested",
 )
 
-# A binary heap of (due_s, owner); `place` at index i is where owner i stands in it.
-TIMER = record(floats="due_s", ints="owner place")
+# An entry in the tournament that `timers` describes.
+TIMER = record(floats="due_s", keys="owner")
 
 # The link-sharing solver's scratch: the queued jobs, and beside them the claims on one link.
 QUEUE = record(floats="most", ints="use job")
@@ -142,7 +142,7 @@ def allocate(nodes: int, links: int, slots: int, profiles: int) -> np.ndarray:
         job=slots,
         slot=slots,
         use=3 * slots,
-        timer=links + 1 + slots,
+        timer=2 * (links + 1 + slots),
         profile=profiles,
         queue=slots + 1,
         unsettled=2 ** links.bit_length(),
@@ -159,4 +159,4 @@ def copy_world(source: World, target: World) -> None:
     copy_items(source.job, target.job, head.jobs)
     copy_items(source.slot, target.slot, head.slots)
     copy_items(source.use, target.use, head.uses)
-    copy_items(source.timer, target.timer, head.timers)
+    copy_items(source.timer, target.timer, 2 * head.timers)
