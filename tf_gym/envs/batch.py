@@ -12,6 +12,7 @@ from tf_gym.scenario.scenario import Scenario
 from tf_gym.scheduling.pools import episode_pool
 from tf_gym.sim.build import empty_world
 from tf_gym.support.errors import InputError
+from tf_gym.support.processor import CACHE_LINE_BYTES
 
 MAX_BATCH_BYTES = 16 * 2**30
 _SPLIT_SALT = {"train": 1, "val": 2, "test": 3}
@@ -105,4 +106,4 @@ def pick_episode(random: np.random.Generator, chosen: object = None) -> int:
 
 def _aligned(size: int) -> int:
     # Whole cache lines, so that threads on neighbouring rows never share one.
-    return 64 * -(-size // 64)
+    return CACHE_LINE_BYTES * -(-size // CACHE_LINE_BYTES)

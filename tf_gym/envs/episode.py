@@ -16,8 +16,9 @@ from tf_gym.sim.control import act
 from tf_gym.sim.events import advance
 from tf_gym.sim.launch import launch
 from tf_gym.sim.roster import reindex, restart
-from tf_gym.sim.state import GONE, TOTALS, World, copy_world, record
+from tf_gym.sim.state import GONE, TOTALS, World, copy_world, prefetch_world, record
 from tf_gym.support.jit import inline, inner, kernel
+from tf_gym.support.processor import claim
 from tf_gym.workload.runs import PIECE, RUN
 
 EPISODE = record(
@@ -33,7 +34,15 @@ SETTLING_S = 7.0
 
 
 @kernel
-def play(rows: np.ndarray, actions: np.ndarray, obs: np.ndarray, infos: np.ndarray) -> bool:
+def play(
+    rows: np.ndarray,
+    actions: np.ndarray,
+    obs: np.ndarray,
+    infos: np.ndarray,
+    taken: np.ndarray,
+    first: int,
+    stride: int,
+) -> bool:
     """Begins each fresh episode, shows each `held` one as it stands, and steps the others.
 
     Args:
@@ -41,16 +50,22 @@ def play(rows: np.ndarray, actions: np.ndarray, obs: np.ndarray, infos: np.ndarr
         actions: float32 (envs, nodes * 4).
         obs: Filled in, float32 (envs, observation size).
         infos: Filled in, float64 (envs, len(INFO_KEYS)).
+        taken: Which rows a thread has taken, uint8 (envs,). Unused if there is only one row.
+        first: The row to try first.
+        stride: 1 or −1, the way to go round from there.
 
     Returns:
-        False, with nothing changed, if an action is not finite.
+        False on reaching an action that is not finite. That row is unchanged.
     """
-    finite = True
-    for value in actions.flat:
-        finite &= abs(value) < math.inf
-    if not finite:
-        return False
-    for i in range(len(rows)):
+    for turn in range(len(rows)):
+        i = (first + stride * turn) % len(rows)
+        if len(rows) > 1 and (taken[i] or not claim(taken, i)):
+            continue
+        finite = True
+        for value in actions[i]:
+            finite &= abs(value) < math.inf
+        if not finite:
+            return False
         row = rows[i]
         episode = row[:EPISODE_BYTES].view(EPISODE)[0]
         own_bytes = row[episode.own_at : episode.twin_at]
@@ -67,6 +82,9 @@ def play(rows: np.ndarray, actions: np.ndarray, obs: np.ndarray, infos: np.ndarr
             stack_frames(len(own.node), frames, episode.stack + 1 + episode.step, obs[i])
             continue
         else:
+            if len(rows) > 1:
+                prefetch_world(own)
+                prefetch_world(twin)
             episode.step += 1
             reading = episode.stack + 1 + episode.step
             clear_totals(own)

@@ -15,6 +15,8 @@ from tf_gym.support.errors import unknown
 
 RENDER_MODES = ["rgb_array", "ansi"]
 _FLOAT32 = np.dtype(np.float32)
+# The arguments with which `play` shares rows between threads.
+_ALONE = (np.zeros(1, np.uint8), 0, 1)
 
 
 class ThunderfieldEnv(ClusterView, gym.Env[np.ndarray, np.ndarray]):
@@ -61,7 +63,8 @@ class ThunderfieldEnv(ClusterView, gym.Env[np.ndarray, np.ndarray]):
         self._batch.load(0, pick_episode(self.np_random, (options or {}).get("episode")))
         self._steps_left = self.scenario.control.episode_steps
         obs = np.empty(self._obs_shape, np.float32)
-        play(self._batch.rows, np.zeros((1, *self._action_shape), np.float32), obs, self._info)
+        unused = np.zeros((1, *self._action_shape), np.float32)
+        play(self._batch.rows, unused, obs, self._info, *_ALONE)
         return obs[0], dict(zip(INFO_KEYS, self._info[0].tolist(), strict=True))
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, float]]:
@@ -77,8 +80,8 @@ class ThunderfieldEnv(ClusterView, gym.Env[np.ndarray, np.ndarray]):
         obs = np.empty(self._obs_shape, _FLOAT32)
         rows = self._batch.rows
         # The kernel clips, and checks for NaN faster than NumPy can.
-        if not (ready and play(rows, action[None], obs, self._info)):
-            play(rows, checked_action(action, self._action_shape)[None], obs, self._info)
+        if not (ready and play(rows, action[None], obs, self._info, *_ALONE)):
+            play(rows, checked_action(action, self._action_shape)[None], obs, self._info, *_ALONE)
         self._steps_left -= 1
         (info,) = self._info.tolist()
         truncated = not self._steps_left

@@ -21,16 +21,18 @@ def usable_threads(asked: int | None, envs: int, nodes: int) -> int:
     return max(1, min(asked, envs, _MOST_THREADS))
 
 
-def play_in_threads(threads: int, *arrays: np.ndarray) -> None:
-    """Runs `play` on even shares of the rows. Rows are independent, so any split agrees."""
+def play_in_threads(threads: int, stride: int, *arrays: np.ndarray) -> None:
+    """Runs `play` on every row. Rows are independent, so who plays which changes nothing.
+
+    Each thread starts on a share of its own, and then helps the others. Reverse `stride` from
+    one call to the next, so that the rows played last, which are still cached, go first.
+    """
     envs = len(arrays[0])
-    shares = [
-        [array[envs * i // threads : envs * (i + 1) // threads] for array in arrays]
-        for i in range(threads)
-    ]
-    others = [_pool(os.getpid()).submit(play, *share) for share in shares[1:]]
+    shared = (*arrays, np.zeros(envs, np.uint8))
+    firsts = [envs * (i + (stride < 0)) // threads - (stride < 0) for i in range(threads)]
+    others = [_pool(os.getpid()).submit(play, *shared, first, stride) for first in firsts[1:]]
     try:
-        play(*shares[0])
+        play(*shared, firsts[0], stride)
     finally:
         for other in others:
             other.result()

@@ -59,6 +59,7 @@ class ThunderfieldVectorEnv(ClusterView, VectorEnv):
         self.action_space = batch_space(actions, num_envs)
         self._action_shape = (num_envs, *actions.shape)
         self._threads = usable_threads(num_threads, num_envs, self.num_nodes)
+        self._stride = 1
         self._randoms = [seeding.np_random()[0] for _ in range(num_envs)]
         self._steps_left = np.zeros(num_envs, int)
         self._obs_shape = (num_envs, *observations.shape)
@@ -107,7 +108,7 @@ class ThunderfieldVectorEnv(ClusterView, VectorEnv):
             np.empty(self._obs_shape, np.float32),
             np.empty((self.num_envs, len(INFO_KEYS))),
         )
-        play_in_threads(self._threads, self._batch.rows, actions, obs, infos)
+        self._play(actions, obs, infos)
         rewards = np.where(ended, 0.0, -infos[:, EDP_RATIO])
         truncated = self._steps_left == 0
         final: dict[str, Any] = {}
@@ -137,8 +138,11 @@ class ThunderfieldVectorEnv(ClusterView, VectorEnv):
     def _begin(self, obs: np.ndarray, infos: np.ndarray) -> None:
         """Begins the episodes just loaded. The others show their last observation again."""
         self._batch.hold()
-        unused = np.zeros(self._action_shape, np.float32)
-        play_in_threads(self._threads, self._batch.rows, unused, obs, infos)
+        self._play(np.zeros(self._action_shape, np.float32), obs, infos)
+
+    def _play(self, actions: np.ndarray, obs: np.ndarray, infos: np.ndarray) -> None:
+        self._stride = -self._stride
+        play_in_threads(self._threads, self._stride, self._batch.rows, actions, obs, infos)
 
     def _one_each(self, value: Any, name: str) -> list[int | None]:
         if value is None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from tf_gym.sim.power import CURVE
 from tf_gym.support.jit import inner
+from tf_gym.support.processor import prefetch_items
 from tf_gym.support.tables import Tables, copy_items, copy_record
 
 # A job's phase. LEAD is compute before the first bucket, TAIL the pipeline's drain and any stall.
@@ -147,6 +148,16 @@ def allocate(nodes: int, links: int, slots: int, profiles: int) -> np.ndarray:
         queue=slots + 1,
         unsettled=2 ** links.bit_length(),
     )
+
+
+@inner
+def prefetch_world(w: World) -> None:
+    """Starts to cache the records that events use, which is faster than missing them in turn."""
+    prefetch_items(w.link, len(w.link))
+    prefetch_items(w.job, w.head.jobs)
+    prefetch_items(w.slot, w.head.slots)
+    prefetch_items(w.use, w.head.uses)
+    prefetch_items(w.timer, 2 * w.head.timers)
 
 
 @inner
