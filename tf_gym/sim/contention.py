@@ -38,15 +38,17 @@ def review(w: World, job: Any) -> None:
             _list_contested(w, user)
             u = w.use[u].next_on_link
         touch_link(w, link)
+    _list_contested(w, job)
 
 
 @inner
 def _list_contested(w: World, job: Any) -> None:
     count = 0
     for u in range(job.first_use, job.first_use + job.uses):
-        w.use[job.first_use + count].contested = u
-        count += not w.link[w.use[u].link].slack
-    job.contested = count
+        use, contest = w.use[u], w.contest[job.first_use + count]
+        contest.link, contest.bytes, contest.per_flow = use.link, use.bytes, use.per_flow
+        count += not w.link[use.link].slack
+    job.contests = count
 
 
 @inner

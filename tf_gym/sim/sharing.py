@@ -64,7 +64,7 @@ def reshare(w: World) -> None:
         offer, job.bottleneck = _best_offer(w, job) if job.phase == BURST else (0.0, NO_LINK)
         listed = _take_offer(w, job, offer, listed)
     while done < listed:
-        index = w.unsettled[done & (len(w.unsettled) - 1)]
+        index = w.unsettled[done & (len(w.unsettled) - 1)].link
         done += 1
         if _is_unsettled(w, w.link[index]):
             listed = _settle_link(w, index, listed)
@@ -88,10 +88,10 @@ def _best_offer(w: World, job: Any) -> tuple[float, int]:
     deadline_s = job.compute_end_s + job.burst_s / job.buckets - now_s
     want = unsent / max(unsent * job.burst_s, deadline_s)
     offer, bottleneck = math.inf, NO_LINK
-    for i in range(job.first_use, job.first_use + job.contested):
-        use = w.use[w.use[i].contested]
-        share = w.link[use.link].level * use.per_flow
-        bottleneck = pick(share < offer, use.link, bottleneck)
+    for i in range(job.first_use, job.first_use + job.contests):
+        contest = w.contest[i]
+        share = w.link[contest.link].level * contest.per_flow
+        bottleneck = pick(share < offer, contest.link, bottleneck)
         offer = min(offer, share)
     return min(want, offer), pick(offer < want, bottleneck, NO_LINK)
 
@@ -100,13 +100,13 @@ def _best_offer(w: World, job: Any) -> tuple[float, int]:
 def _take_offer(w: World, job: Any, offer: float, listed: int) -> int:
     """Moves a job's load on its links, and lists those that this unsettles."""
     change, job.offer = offer - job.offer, offer
-    for i in range(job.first_use, job.first_use + job.contested):
-        use = w.use[w.use[i].contested]
-        index, link = use.link, w.link[use.link]
-        link.load = load = link.load + change * use.bytes
+    for i in range(job.first_use, job.first_use + job.contests):
+        contest = w.contest[i]
+        index, link = contest.link, w.link[contest.link]
+        link.load = load = link.load + change * contest.bytes
         new = _is_off(link, load) & (link.listed == 0)
         link.listed |= new
-        w.unsettled[listed & (len(w.unsettled) - 1)] = index
+        w.unsettled[listed & (len(w.unsettled) - 1)].link = index
         listed += new
     return listed
 

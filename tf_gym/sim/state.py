@@ -72,7 +72,7 @@ JOB = record(
     keys="""job_id visit iterations flips grouping wanted building
         ring_grouping rack_grouping pod_grouping recent_grouping older_grouping""",
     ints="""phase model gpus buckets first_slot nodes racks first_use uplinks uses
-        contested rerouted bottleneck resting limit_changed""",
+        contests rerouted bottleneck resting limit_changed""",
 )
 
 # One job's GPUs on one node. `*_use` count from the job's first use, and `group`, `by_rank` and
@@ -87,12 +87,14 @@ SLOT = record(
 )
 
 # One job's traffic on one link, in bytes an iteration. `ring_bytes` is the part inside groups.
-# `flows` is `bytes` in units of the largest flow, and `per_flow` is one over that flow. A job's
-# first `contested` records also list, in their field of that name, its uses that are not slack.
+# `flows` is `bytes` in units of the largest flow, and `per_flow` is one over that flow.
 USE = record(
     floats="bytes flows per_flow largest_flow ring_flow ring_bytes reach_bytes_per_s carried_bytes",
-    ints="job link next_on_link contested",
+    ints="job link next_on_link",
 )
+
+# What link sharing reads of the uses that are not slack. A job has `contests`, from its first use.
+CONTEST = record(floats="bytes per_flow", keys="link")
 
 # An entry in the tournament that `timers` describes.
 TIMER = record(floats="due_s", keys="owner")
@@ -117,10 +119,11 @@ class World(Tables):
         "job": JOB,
         "slot": SLOT,
         "use": USE,
+        "contest": CONTEST,
         "timer": TIMER,
         "profile": PROFILE,
         "queue": QUEUE,
-        "unsettled": np.dtype("i4"),
+        "unsettled": record(ints="link"),
     }
     head: Any
     node: Any
@@ -128,6 +131,7 @@ class World(Tables):
     job: Any
     slot: Any
     use: Any
+    contest: Any
     timer: Any
     profile: Any
     queue: Any
@@ -143,6 +147,7 @@ def allocate(nodes: int, links: int, slots: int, profiles: int) -> np.ndarray:
         job=slots,
         slot=slots,
         use=3 * slots,
+        contest=3 * slots,
         timer=2 * (links + 1 + slots),
         profile=profiles,
         queue=slots + 1,
@@ -157,6 +162,7 @@ def prefetch_world(w: World) -> None:
     prefetch_items(w.job, w.head.jobs)
     prefetch_items(w.slot, w.head.slots)
     prefetch_items(w.use, w.head.uses)
+    prefetch_items(w.contest, w.head.uses)
     prefetch_items(w.timer, 2 * w.head.timers)
 
 
@@ -170,4 +176,5 @@ def copy_world(source: World, target: World) -> None:
     copy_items(source.job, target.job, head.jobs)
     copy_items(source.slot, target.slot, head.slots)
     copy_items(source.use, target.use, head.uses)
+    copy_items(source.contest, target.contest, head.uses)
     copy_items(source.timer, target.timer, 2 * head.timers)
