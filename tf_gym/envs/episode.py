@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tf_gym.envs.observation import observe, stack_frames
-from tf_gym.envs.reward import score, worst_slowdown
+from tf_gym.envs.reward import INFO_KEYS, score, worst_slowdown
 from tf_gym.sim.accounts import clear_totals, settle_all
 from tf_gym.sim.control import act
 from tf_gym.sim.events import advance
@@ -31,6 +31,7 @@ EPISODE_BYTES = EPISODE.itemsize
 FRESH = -1
 # Jobs start at random phases as if alone, and need a moment to fall into step with each other.
 SETTLING_S = 7.0
+_INFOS = len(INFO_KEYS)
 
 
 @kernel
@@ -45,11 +46,13 @@ def play(
 ) -> bool:
     """Begins each fresh episode, shows each `held` one as it stands, and steps the others.
 
+    The arrays of values are flat, so that a single environment need not make views of its own.
+
     Args:
         rows: The episodes, uint8 (envs, bytes).
-        actions: float32 (envs, nodes * 4).
-        obs: Filled in, float32 (envs, observation size).
-        infos: Filled in, float64 (envs, len(INFO_KEYS)).
+        actions: float32 (envs * nodes * 4,).
+        obs: Filled in, float32 (envs * observation size,).
+        infos: Filled in, float64 (envs * len(INFO_KEYS),).
         taken: Which rows a thread has taken, uint8 (envs,). Unused if there is only one row.
         first: The row to try first.
         stride: 1 or −1, the way to go round from there.
@@ -57,12 +60,14 @@ def play(
     Returns:
         False on reaching an action that is not finite. That row is unchanged.
     """
+    asked, seen = len(actions) // len(rows), len(obs) // len(rows)
     for turn in range(len(rows)):
         i = (first + stride * turn) % len(rows)
         if len(rows) > 1 and (taken[i] or not claim(taken, i)):
             continue
+        action, shown = actions[i * asked :][:asked], obs[i * seen :][:seen]
         finite = True
-        for value in actions[i]:
+        for value in action:
             finite &= abs(value) < math.inf
         if not finite:
             return False
@@ -76,10 +81,10 @@ def play(
         pieces = row[episode.pieces_at : episode.end_at].view(PIECE)
         held, episode.held = episode.held, False
         if episode.step == FRESH:
-            _begin(episode, own, runs, pieces, frames, obs[i])
+            _begin(episode, own, runs, pieces, frames, shown)
             copy_world(own, twin)
         elif held:
-            stack_frames(len(own.node), frames, episode.stack + 1 + episode.step, obs[i])
+            stack_frames(len(own.node), frames, episode.stack + 1 + episode.step, shown)
             continue
         else:
             if len(rows) > 1:
@@ -89,10 +94,10 @@ def play(
             reading = episode.stack + 1 + episode.step
             clear_totals(own)
             clear_totals(twin)
-            act(own, actions[i])
+            act(own, action)
             _follow_history(episode, own, twin, True, runs, pieces, _reading_s(own, reading))
-            observe(own, frames, reading, obs[i])
-        score(episode, own, twin, infos[i])
+            observe(own, frames, reading, shown)
+        score(episode, own, twin, infos[i * _INFOS :])
     return True
 
 

@@ -15,8 +15,8 @@ from tf_gym.support.errors import unknown
 
 RENDER_MODES = ["rgb_array", "ansi"]
 _FLOAT32 = np.dtype(np.float32)
-# The arguments with which `play` shares rows between threads.
-_ALONE = (np.zeros(1, np.uint8), 0, 1)
+# A lone row is not shared between threads, so `play` never writes to this.
+_TAKEN = np.zeros(1, np.uint8)
 
 
 class ThunderfieldEnv(ClusterView, gym.Env[np.ndarray, np.ndarray]):
@@ -51,8 +51,8 @@ class ThunderfieldEnv(ClusterView, gym.Env[np.ndarray, np.ndarray]):
         observations, actions = self._describe(load_scenario(scenario, trace=trace))
         self.observation_space, self.action_space = observations, actions
         self._batch = Batch(self.scenario, placement, split, 1)
-        self._obs_shape, self._action_shape = (1, *observations.shape), actions.shape
-        self._info = np.zeros((1, len(INFO_KEYS)))
+        self._obs_shape, self._action_shape = observations.shape, actions.shape
+        self._info = np.zeros(len(INFO_KEYS))
         self._steps_left = 0
 
     def reset(
@@ -63,9 +63,9 @@ class ThunderfieldEnv(ClusterView, gym.Env[np.ndarray, np.ndarray]):
         self._batch.load(0, pick_episode(self.np_random, (options or {}).get("episode")))
         self._steps_left = self.scenario.control.episode_steps
         obs = np.empty(self._obs_shape, np.float32)
-        unused = np.zeros((1, *self._action_shape), np.float32)
-        play(self._batch.rows, unused, obs, self._info, *_ALONE)
-        return obs[0], dict(zip(INFO_KEYS, self._info[0].tolist(), strict=True))
+        unused = np.zeros(self._action_shape, np.float32)
+        play(self._batch.rows, unused, obs, self._info, _TAKEN, 0, 1)
+        return obs, dict(zip(INFO_KEYS, self._info.tolist(), strict=True))
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, float]]:
         """Acts for one step. A misshapen or non-finite action raises and changes nothing."""
@@ -80,12 +80,12 @@ class ThunderfieldEnv(ClusterView, gym.Env[np.ndarray, np.ndarray]):
         obs = np.empty(self._obs_shape, _FLOAT32)
         rows = self._batch.rows
         # The kernel clips, and checks for NaN faster than NumPy can.
-        if not (ready and play(rows, action[None], obs, self._info, *_ALONE)):
-            play(rows, checked_action(action, self._action_shape)[None], obs, self._info, *_ALONE)
+        if not (ready and play(rows, action, obs, self._info, _TAKEN, 0, 1)):
+            play(rows, checked_action(action, self._action_shape), obs, self._info, _TAKEN, 0, 1)
         self._steps_left -= 1
-        (info,) = self._info.tolist()
+        info = self._info.tolist()
         truncated = not self._steps_left
-        return obs[0], -info[EDP_RATIO], False, truncated, dict(zip(INFO_KEYS, info))  # noqa: B905
+        return obs, -info[EDP_RATIO], False, truncated, dict(zip(INFO_KEYS, info))  # noqa: B905
 
     def render(self) -> Any:
         """Draws the cluster as `render_mode` says."""
