@@ -15,8 +15,19 @@ from tf_gym.sim.state import World
 _CHECK_S = 24.0
 # A budget that was tightened for earlier conditions eases by this factor at each new plan.
 _EASING = 1.02
-# Each plan lasts a few seconds and a job's slowdown is their mean, so one plan may show more.
-_LEEWAY = 1.5
+# Each plan lasts a few seconds and a job's slowdown is their mean, so one plan may show this many
+# times the allowance, as long as the job has so far used no more than a share of it.
+_LEEWAY, _USED = 2.0, 0.5
+
+
+@dataclass
+class _Account:
+    """A job's budget in the forecast, and how much its plans have slowed it in rollouts."""
+
+    budget: float
+    slowdown: float = 1.0
+    ran_s: float = 0.0
+    lost_s: float = 0.0
 
 
 @dataclass
@@ -27,7 +38,7 @@ class _Memory:
     action: np.ndarray
     now_s: float = 0.0
     conditions: object = None
-    budgets: dict[int, float] = field(default_factory=dict)
+    accounts: dict[int, _Account] = field(default_factory=dict)
 
 
 class Oracle(Planner):
@@ -51,9 +62,8 @@ class Oracle(Planner):
         self._rollouts = Rollouts(self.view._world(0), horizon_s, futures)
         self._checks = Rollouts(self.view._world(0), _CHECK_S, futures)
         self._sweeps = sweeps
-        budget = self.view.scenario.control.max_slowdown
-        self._max_slowdown = None if budget is None else 1.0 + _LEEWAY * (budget - 1.0)
-        self._aim = aim_for(budget)
+        self._max_slowdown = self.view.scenario.control.max_slowdown
+        self._aim = aim_for(self._max_slowdown)
         self._memories: dict[int, _Memory] = {}
 
     def _follow(self, index: int, world: np.ndarray) -> np.ndarray:
@@ -62,7 +72,10 @@ class Oracle(Planner):
         if memory is None or memory.seed != w.head["seed"] or memory.now_s > w.head["now_s"]:
             first = self._search.improve(world, self._search.first_guess(), 1, self._aim)
             memory = self._memories[index] = _Memory(w.head["seed"], first)
-        memory.now_s = w.head["now_s"]
+        elapsed_s, memory.now_s = w.head["now_s"] - memory.now_s, w.head["now_s"]
+        for account in memory.accounts.values():
+            account.ran_s += elapsed_s
+            account.lost_s += elapsed_s * (account.slowdown - 1.0)
         job_ids = w.job["job_id"][: w.head["jobs"]].tolist()
         conditions = (w.link["flips"].sum(), layout(w))
         if conditions != memory.conditions:
@@ -87,9 +100,14 @@ class Oracle(Planner):
     def _replan_within(
         self, max_slowdown: float, world: np.ndarray, memory: _Memory, job_ids: list[int]
     ) -> None:
-        earlier = [memory.budgets.get(job_id, self._aim) for job_id in job_ids]
-        budgets = np.minimum(self._aim, _EASING * np.array(earlier))
-        memory.action = plan_within(
-            max_slowdown, self._search, self._checks, world, memory.action, budgets
+        accounts = [memory.accounts.get(job_id) or _Account(self._aim) for job_id in job_ids]
+        budgets = np.minimum(self._aim, [_EASING * account.budget for account in accounts])
+        allowance = max_slowdown - 1.0
+        in_credit = [account.lost_s <= _USED * allowance * account.ran_s for account in accounts]
+        bounds = 1.0 + allowance * np.where(in_credit, _LEEWAY, 1.0)
+        memory.action, slowdowns = plan_within(
+            bounds, self._search, self._checks, world, memory.action, budgets
         )
-        memory.budgets = dict(zip(job_ids, budgets.tolist(), strict=True))
+        for account, budget, slowdown in zip(accounts, budgets, slowdowns, strict=True):
+            account.budget, account.slowdown = budget, slowdown
+        memory.accounts = dict(zip(job_ids, accounts, strict=True))

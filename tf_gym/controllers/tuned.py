@@ -46,4 +46,4 @@ class Tuned(Planner):
         if max_slowdown is None:
             return self._search.improve(world, guess, self._sweeps, aim)
         budgets = np.full(World(world).head["jobs"], aim)
-        return plan_within(max_slowdown, self._search, self._rollouts, world, guess, budgets)
+        return plan_within(max_slowdown, self._search, self._rollouts, world, guess, budgets).action

@@ -1,6 +1,7 @@
 """Keeping every job within a slowdown budget."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,17 +20,25 @@ def aim_for(max_slowdown: float | None) -> float:
     return math.inf if max_slowdown is None else 1.0 + _AIMED * (max_slowdown - 1.0)
 
 
+class Checked(NamedTuple):
+    """An action, and each job's slowdown under it in rollouts, (jobs,)."""
+
+    action: np.ndarray
+    slowdowns: np.ndarray
+
+
 def plan_within(
-    max_slowdown: float,
+    max_slowdown: float | np.ndarray,
     search: Search,
     rollouts: Rollouts,
     world: np.ndarray,
     action: np.ndarray,
     budgets: np.ndarray,
-) -> np.ndarray:
+) -> Checked:
     """Improves `action` until rollouts agree that it keeps the budget, or else gives no control.
 
-    The forecast can be far out for one job, so each job has its own budget in the forecast.
+    `max_slowdown` is for all jobs or for each. The forecast can be far out for one job, so each
+    job has its own budget in the forecast.
     `budgets`, (jobs,), is tightened in place for those that the rollouts find too slow.
     """
     no_control = np.zeros_like(action)
@@ -39,6 +48,6 @@ def plan_within(
         action = search.improve(world, action, 2, budgets)
         slowdowns = static / rollouts.try_action(world, action).work_gpu_s
         if (slowdowns <= 1.0 + _ACCEPTED * (max_slowdown - 1.0)).all():
-            return action
-        budgets *= np.minimum(1.0, aim_for(max_slowdown) / slowdowns)
-    return no_control
+            return Checked(action, slowdowns)
+        budgets *= np.minimum(1.0, (1.0 + _AIMED * (max_slowdown - 1.0)) / slowdowns)
+    return Checked(no_control, np.ones_like(static))
