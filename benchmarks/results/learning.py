@@ -40,17 +40,28 @@ class Job(NamedTuple):
 
 
 def train(job: Job) -> float:
-    """Trains, unless the run is finished. Returns the CPU minutes that it took."""
+    """Trains, unless the run is finished. Returns the CPU minutes of all its sittings."""
     folder, kind, changes, seed, max_slowdown = job
-    timing = folder / "cpu_minutes.json"
-    if not timing.exists():
-        config = merge(read_toml(_AGENTS / f"{kind.replace('-', '_')}.toml"), changes)
-        start_s = time.process_time()
-        scenario = {"control": {"max_slowdown": max_slowdown}}
-        resume = folder.exists()
-        tf_gym.train(kind, folder, scenario=scenario, config=config, seed=seed, resume=resume)
-        write_text(timing, json.dumps((time.process_time() - start_s) / 60))
-    return json.loads(timing.read_text())
+    path = folder / "cpu_time.json"
+    timing = json.loads(path.read_text()) if path.exists() else {"spent_s": 0, "finished": False}
+    start_s = time.process_time() - timing["spent_s"]
+
+    def note(finished: bool) -> None:
+        timing.update(spent_s=time.process_time() - start_s, finished=finished)
+        write_text(path, json.dumps(timing))
+
+    if not timing["finished"]:
+        tf_gym.train(
+            kind,
+            folder,
+            scenario={"control": {"max_slowdown": max_slowdown}},
+            config=merge(read_toml(_AGENTS / f"{kind.replace('-', '_')}.toml"), changes),
+            seed=seed,
+            resume=folder.exists(),
+            on_progress=lambda _share: note(False),
+        )
+        note(True)
+    return timing["spent_s"] / 60
 
 
 def seeds(session: Session) -> str:

@@ -35,12 +35,13 @@ def weights(folder):
 
 @KINDS
 def test_an_interrupted_run_resumes_to_the_weights_of_an_unbroken_one(kind, tmp_path, cli):
-    train(kind, tmp_path / "whole")
+    steps = train(kind, tmp_path / "whole")["trained_steps"]
+    assert steps >= 144
     with pytest.raises(KeyboardInterrupt):
         train(kind, tmp_path / "broken", on_progress=interrupt)
     assert weights(tmp_path / "broken") != weights(tmp_path / "whole")
     result = cli("train", kind, "--out", tmp_path / "broken", "--resume", "--json").json
-    assert (result["out"], result["trained_steps"]) == (str(tmp_path / "broken"), 144)
+    assert (result["out"], result["trained_steps"]) == (str(tmp_path / "broken"), steps)
     assert weights(tmp_path / "broken") == weights(tmp_path / "whole")
     env = gym.make("Thunderfield-v0")
     action, _ = tf_gym.load_controller(tmp_path / "broken", env).predict(env.reset(seed=0)[0])
