@@ -46,6 +46,7 @@ def test_the_oracle_groups_by_pod_when_other_traffic_takes_a_pod_uplink():
     live = running(("gpt-2.7b", dict.fromkeys(nodes, 8)))
     live.simulator.world.link["strength"][32 + 8] = 0.7
     live.simulator.world.link["capacity"][32 + 8] *= 0.3
+    live.simulator.adjust(0)  # makes link sharing read the capacity again
     live.act(decide("oracle", live).ravel())
     live.simulator.advance(30)
     # Two groups put 2 (2 - 1) / 2 of the gradient on the uplink; the flat ring puts 1.75.

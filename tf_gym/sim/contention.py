@@ -7,7 +7,7 @@ carries the same traffic and perhaps more. Uplinks never are, because their capa
 import math
 from typing import Any
 
-from tf_gym.sim.sharing import touch_link
+from tf_gym.sim.sharing import touch_link, watch
 from tf_gym.sim.state import World
 from tf_gym.support.jit import inline, inner
 
@@ -31,6 +31,7 @@ def review(w: World, job: Any) -> None:
         if link.slack == _is_slack(w, w.use[ours].link):
             continue
         link.slack, link.load, link.level = not link.slack, 0.0, math.inf
+        watch(link)
         u = link.first_use
         while u >= 0:
             user = w.job[w.use[u].job]

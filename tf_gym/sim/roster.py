@@ -6,7 +6,7 @@ from typing import Any
 from tf_gym.sim.accounts import clear_totals
 from tf_gym.sim.contention import review_all
 from tf_gym.sim.pacing import local_due_s
-from tf_gym.sim.sharing import NO_LINK, reshare, touch
+from tf_gym.sim.sharing import NO_LINK, reshare, touch, watch
 from tf_gym.sim.spells import start_spells
 from tf_gym.sim.state import BURST, GONE, LOCAL, World
 from tf_gym.sim.timers import rebuild_timers
@@ -39,6 +39,7 @@ def reindex(w: World) -> None:
         node.idle_gpus, node.held_gpus = node.gpus, 0.0
     for link in w.link:
         link.first_use, link.load = -1, 0.0
+        watch(link)
     head.next_stop_s = math.inf
     for j in range(head.jobs):
         job = w.job[j]

@@ -7,7 +7,7 @@ just fills it, which may unsettle others, so the work spreads only as far as rat
 the jobs concerned, then `reshare`.
 
 Most of a step is spent here, on conditions that no processor can foresee, so the loops `pick`
-instead of branching.
+instead of branching wherever both outcomes are common.
 """
 
 import math
@@ -54,6 +54,13 @@ def touch_link(w: World, link: Any) -> None:
         u = w.use[u].next_on_link
 
 
+@inline
+def watch(link: Any) -> None:
+    """Sets the loads that leave a link settled. Call it when its capacity or level changes."""
+    link.most_load = link.capacity * _OVERLOAD
+    link.least_load = pick(link.level < math.inf, link.capacity * _FULL, -math.inf)
+
+
 @inner
 def reshare(w: World) -> None:
     """Gives new rates to the queued jobs, and to all whose share changes with them."""
@@ -68,7 +75,7 @@ def reshare(w: World) -> None:
         done += 1
         if _is_unsettled(w, w.link[index]):
             listed = _settle_link(w, index, listed)
-        w.link[index].listed = False
+        watch(w.link[index])
     for i in range(head.queued):
         job = w.job[w.queue[i].job]
         if job.phase == BURST and abs(job.offer - job.rate) > 1e-12 * job.rate:
@@ -104,25 +111,22 @@ def _take_offer(w: World, job: Any, offer: float, listed: int) -> int:
         contest = w.contest[i]
         index, link = contest.link, w.link[contest.link]
         link.load = load = link.load + change * contest.bytes
-        new = _is_off(link, load) & (link.listed == 0)
-        link.listed |= new
-        w.unsettled[listed & (len(w.unsettled) - 1)].link = index
-        listed += new
+        if (load > link.most_load) | (load < link.least_load):
+            # Unwatched until its turn, so that it is listed only once.
+            link.least_load, link.most_load = -math.inf, math.inf
+            w.unsettled[listed & (len(w.unsettled) - 1)].link = index
+            listed += 1
     return listed
 
 
 @inline
-def _is_off(link: Any, load: float) -> bool:
-    """Whether a link is overloaded, or limits jobs though it is not full."""
-    capacity = link.capacity
-    return (load > capacity * _OVERLOAD) | ((link.level < math.inf) & (load < capacity * _FULL))
-
-
-@inline
 def _is_unsettled(w: World, link: Any) -> bool:
+    """Whether a listed link is still overloaded, or limits jobs though it is not full."""
     turns = pick(link.visit == w.head.visit, link.turns, 0)
     link.visit, link.turns = w.head.visit, turns + 1
-    return _is_off(link, link.load) & ((turns < _MOST_TURNS) | (link.load > link.capacity))
+    load, capacity = link.load, link.capacity
+    off = (load > capacity * _OVERLOAD) | ((link.level < math.inf) & (load < capacity * _FULL))
+    return off & ((turns < _MOST_TURNS) | (load > capacity))
 
 
 @inline

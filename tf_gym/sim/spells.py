@@ -5,7 +5,7 @@ from typing import Any
 
 from tf_gym.sim import draws
 from tf_gym.sim.pacing import STALE, repace
-from tf_gym.sim.sharing import touch_link
+from tf_gym.sim.sharing import touch_link, watch
 from tf_gym.sim.state import World
 from tf_gym.sim.timers import set_timer
 from tf_gym.support.jit import inline, inner
@@ -64,6 +64,7 @@ def _begin(w: World, index: int, in_spell: bool) -> None:
     link.in_spell = in_spell
     link.strength = in_spell * (link.spell_low + drawn * (link.spell_high - link.spell_low))
     link.capacity = link.bytes_per_s * (1.0 - link.strength * (index >= len(w.node)))
+    watch(link)
     draw_flip(w, index)
 
 

@@ -51,13 +51,14 @@ NODE = record(
 # The cable above each node, then each rack, then each pod. Every node receives as much as it
 # sends, so a cable's two directions always carry the same load and one record serves both.
 # `level` is what a full link gives each job's largest flow, and infinite on other links.
+# A load outside `least_load` to `most_load` unsettles the link.
 # A spell on a node's cable is that node straggling; on an uplink it is other traffic.
 LINK = record(
-    floats="""bytes_per_s capacity load level
+    floats="""bytes_per_s capacity load level least_load most_load
         spell_share spell_mean_s spell_low spell_high strength flip_s metered_s other_bytes
         job_bytes job_load other_load per_byte""",
     keys="visit flips",
-    ints="first_use turns listed slack in_spell",
+    ints="first_use turns slack in_spell",
 )
 
 # Progress through a burst is a share of the gradient: `unsent` falls from 1 at `rate` a second.
