@@ -21,14 +21,22 @@ def usable_threads(asked: int | None, envs: int, nodes: int) -> int:
     return max(1, min(asked, envs, _MOST_THREADS))
 
 
-def play_in_threads(threads: int, stride: int, rows: np.ndarray, *arrays: np.ndarray) -> None:
+def play_in_threads(
+    threads: int,
+    stride: int,
+    rows: np.ndarray,
+    actions: np.ndarray,
+    obs: np.ndarray,
+    infos: np.ndarray,
+) -> None:
     """Runs `play` on every row. Rows are independent, so who plays which changes nothing.
 
     Each thread starts on a share of its own, and then helps the others. Reverse `stride` from
     one call to the next, so that the rows played last, which are still cached, go first.
     """
     envs = len(rows)
-    shared = (rows, *(array.reshape(-1) for array in arrays), np.zeros(envs, np.uint8))
+    taken = np.zeros(envs, np.uint8)
+    shared = (rows, actions.reshape(-1), obs.reshape(-1), infos.reshape(-1), taken)
     firsts = [envs * (i + (stride < 0)) // threads - (stride < 0) for i in range(threads)]
     others = [_pool(os.getpid()).submit(play, *shared, first, stride) for first in firsts[1:]]
     try:
