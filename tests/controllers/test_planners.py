@@ -147,6 +147,12 @@ def test_a_slowdown_budget_is_respected(name):
     assert played(name, 6, max_slowdown=1.15)["worst_job_slowdown"].max() <= 1.15
 
 
+def test_the_oracle_keeps_its_budget_when_no_disturbance_makes_it_plan_again():
+    scenario = {"disturbances": CALM, "control": {"max_slowdown": 1.05}}
+    env = gym.make("Thunderfield-v0", scenario=scenario, split="val")
+    assert 1 < play_episodes(env, Oracle(env), range(6))["worst_job_slowdown"].max() <= 1.05
+
+
 def test_a_batch_gets_the_actions_of_its_single_environments():
     envs = gym.make_vec("Thunderfield-v0", num_envs=2, scenario="small")
     batch = Oracle(envs).predict(envs.reset(seed=5)[0])[0]

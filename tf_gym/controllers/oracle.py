@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tf_gym.controllers.planner import Planner, layout
-from tf_gym.controllers.planning.budget import aim_for, plan_within
+from tf_gym.controllers.planning.budget import aim_for, is_accepted, plan_within
 from tf_gym.controllers.planning.rollout import Rollouts
 from tf_gym.controllers.planning.search import Search
 from tf_gym.sim.state import World
@@ -29,6 +29,12 @@ class _Account:
     ran_s: float = 0.0
     lost_s: float = 0.0
 
+    def bound(self, max_slowdown: float) -> float:
+        """The slowdown that a plan must keep the job within, from now on."""
+        allowance = max_slowdown - 1.0
+        in_credit = self.lost_s <= _USED * allowance * self.ran_s
+        return 1.0 + allowance * (_LEEWAY if in_credit else 1.0)
+
 
 @dataclass
 class _Memory:
@@ -49,8 +55,8 @@ class Oracle(Planner):
 
     Args:
         env: The environment.
-        sweeps: Passes of the search for each proposal.
-        horizon_s: The length of a rollout.
+        sweeps: Passes of the search for each proposal, if there is no slowdown budget.
+        horizon_s: The length of a rollout, likewise.
         futures: Rollouts for each action.
     """
 
@@ -78,13 +84,22 @@ class Oracle(Planner):
             account.lost_s += elapsed_s * (account.slowdown - 1.0)
         job_ids = w.job["job_id"][: w.head["jobs"]].tolist()
         conditions = (w.link["flips"].sum(), layout(w))
-        if conditions != memory.conditions:
+        if conditions != memory.conditions or self._is_overdrawn(memory):
             memory.conditions = conditions
             if self._max_slowdown is None:
                 self._replan(world, memory)
             else:
                 self._replan_within(self._max_slowdown, world, memory, job_ids)
         return memory.action
+
+    def _is_overdrawn(self, memory: _Memory) -> bool:
+        """Whether the plan in force rests on leeway that some job has used up."""
+        if self._max_slowdown is None:
+            return False
+        accounts = memory.accounts.values()
+        slowdowns = np.array([account.slowdown for account in accounts])
+        bounds = np.array([account.bound(self._max_slowdown) for account in accounts])
+        return not is_accepted(slowdowns, bounds)
 
     def _replan(self, world: np.ndarray, memory: _Memory) -> None:
         proposal = self._search.improve(world, memory.action, self._sweeps, self._aim)
@@ -102,9 +117,7 @@ class Oracle(Planner):
     ) -> None:
         accounts = [memory.accounts.get(job_id) or _Account(self._aim) for job_id in job_ids]
         budgets = np.minimum(self._aim, [_EASING * account.budget for account in accounts])
-        allowance = max_slowdown - 1.0
-        in_credit = [account.lost_s <= _USED * allowance * account.ran_s for account in accounts]
-        bounds = 1.0 + allowance * np.where(in_credit, _LEEWAY, 1.0)
+        bounds = np.array([account.bound(max_slowdown) for account in accounts])
         memory.action, slowdowns = plan_within(
             bounds, self._search, self._checks, world, memory.action, budgets
         )

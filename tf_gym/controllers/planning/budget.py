@@ -20,6 +20,11 @@ def aim_for(max_slowdown: float | None) -> float:
     return math.inf if max_slowdown is None else 1.0 + _AIMED * (max_slowdown - 1.0)
 
 
+def is_accepted(slowdowns: np.ndarray, max_slowdown: float | np.ndarray) -> bool:
+    """Whether rollouts that show these slowdowns leave enough of the allowance in hand."""
+    return bool((slowdowns <= 1.0 + _ACCEPTED * (max_slowdown - 1.0)).all())
+
+
 class Checked(NamedTuple):
     """An action, and each job's slowdown under it in rollouts, (jobs,)."""
 
@@ -47,7 +52,7 @@ def plan_within(
     for _ in range(_MOST_TIGHTENINGS):
         action = search.improve(world, action, 2, budgets)
         slowdowns = static / rollouts.try_action(world, action).work_gpu_s
-        if (slowdowns <= 1.0 + _ACCEPTED * (max_slowdown - 1.0)).all():
+        if is_accepted(slowdowns, max_slowdown):
             return Checked(action, slowdowns)
         budgets *= np.minimum(1.0, (1.0 + _AIMED * (max_slowdown - 1.0)) / slowdowns)
     return Checked(no_control, np.ones_like(static))
