@@ -65,6 +65,7 @@ def test_a_comparison_still_writes_every_stored_column(tmp_path):
 @pytest.mark.parametrize("kind", LEARNERS)
 def test_stored_weights_still_act_the_same(kind):
     recorded = json.loads((SAMPLES / "actions.json").read_text())[kind]
+    assert len(set(recorded)) == len(recorded), "A network that ignores its inputs guards nothing."
     assert actions_of(SAMPLES / kind) == pytest.approx(recorded, abs=1e-5)
 
 

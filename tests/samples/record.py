@@ -32,7 +32,7 @@ TINY_RUN = {
     "val_episodes": 2,
     "batch_size": 16,
 }
-LEARNERS = {"ppo": {"hidden": [4], "envs": 1}, "dl-amcc": {"hidden": [4, 4, 4], "rounds": 1}}
+LEARNERS = {"ppo": {"hidden": [4], "envs": 1}, "dl-amcc": {"hidden": [8, 8, 8], "rounds": 1}}
 
 
 def call(name, function):

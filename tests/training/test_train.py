@@ -33,6 +33,13 @@ def weights(folder):
     return (folder / "weights.safetensors").read_bytes()
 
 
+def test_ppo_trains_on_its_default_variations(tmp_path):
+    config = {key: value for key, value in TINY["ppo"].items() if key != "variations"}
+    assert train("ppo", tmp_path / "mixed", config=config | {"batch_size": 256})["trained_steps"]
+    stored = json.loads((tmp_path / "mixed" / "run.json").read_text())
+    assert "k80" in json.dumps(stored["settings"]["variations"])
+
+
 @KINDS
 def test_an_interrupted_run_resumes_to_the_weights_of_an_unbroken_one(kind, tmp_path, cli):
     steps = train(kind, tmp_path / "whole")["trained_steps"]
