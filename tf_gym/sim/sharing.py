@@ -6,7 +6,7 @@ as fast as it wants. An event unsettles the links of the jobs concerned. Each fi
 just fills it, which may unsettle others, so the work spreads only as far as rates change: `touch`
 the jobs concerned, then `reshare`.
 
-Most of a step is spent here, on conditions that no processor can foresee, so the loops `pick`
+Much of a step is spent here, on conditions that no processor can foresee, so the loops `pick`
 instead of branching wherever both outcomes are common.
 """
 
@@ -57,8 +57,13 @@ def touch_link(w: World, link: Any) -> None:
 @inline
 def watch(link: Any) -> None:
     """Sets the loads that leave a link settled. Call it when its capacity or level changes."""
-    link.most_load = link.capacity * _OVERLOAD
-    link.least_load = pick(link.level < math.inf, link.capacity * _FULL, -math.inf)
+    link.least_load, link.most_load = _settled_loads(link)
+
+
+@inline
+def _settled_loads(link: Any) -> tuple[float, float]:
+    """The least and the most: a link must not be overloaded, and must be full if it limits jobs."""
+    return pick(link.level < math.inf, link.capacity * _FULL, -math.inf), link.capacity * _OVERLOAD
 
 
 @inner
@@ -121,12 +126,11 @@ def _take_offer(w: World, job: Any, offer: float, listed: int) -> int:
 
 @inline
 def _is_unsettled(w: World, link: Any) -> bool:
-    """Whether a listed link is still overloaded, or limits jobs though it is not full."""
     turns = pick(link.visit == w.head.visit, link.turns, 0)
     link.visit, link.turns = w.head.visit, turns + 1
-    load, capacity = link.load, link.capacity
-    off = (load > capacity * _OVERLOAD) | ((link.level < math.inf) & (load < capacity * _FULL))
-    return off & ((turns < _MOST_TURNS) | (load > capacity))
+    least, most = _settled_loads(link)
+    off = (link.load > most) | (link.load < least)
+    return off & ((turns < _MOST_TURNS) | (link.load > link.capacity))
 
 
 @inline
