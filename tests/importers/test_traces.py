@@ -207,7 +207,7 @@ def test_public_formats(read, expected):
         (OURS + "\na,0,1.5,5", "line 2: gpus '1.5' is not a whole number"),
         (OURS + "\na,0,1,1:30", "not a duration"),
         (OURS + "\na,1735689600000,1,5", "too large for seconds"),
-        (OURS + ",format_version\na,0,1,5,2", "Upgrade"),
+        (OURS + ",format_version\na,0,1,5,3", "Upgrade"),
         ("job_id,submit_s,gpus,duration (min)\na,0,1,5", "no column for duration_s"),
         ("timestamp,num_gpus,duration\n43017.29,1,5", "spreadsheet's date"),
         ("JobID|Submit|Elapsed\n", "no AllocTRES field. Run: .*sacct --allusers"),

@@ -12,6 +12,8 @@ from functools import lru_cache
 from dateutil import parser as dateutil
 
 _MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "invalid"}
+_YES = ("1", "true", "yes", "y", "t", "x", "wahr", "vrai", "verdadero", "vero", "waar")
+_NO = ("0", "false", "no", "n", "f", "falsch", "faux", "falso", "onwaar")
 _GAPS = re.compile(r"(?<=\d)[ '’\u00a0\u202f\u2009](?=\d{3}(?!\d))")
 _NUMBER = {
     mark: re.compile(
@@ -88,6 +90,14 @@ def parse_duration(cell: str, *, slurm: bool) -> float:
         raise ValueError("is not a duration. Write seconds, or D-HH:MM:SS")
     days, hours, minutes, seconds = match.groups("0")
     return int(days) * 86_400 + int(hours) * 3600 + int(minutes) * 60 + float(seconds)
+
+
+def parse_flag(cell: str) -> float:
+    """Reads yes or no as 1 or 0, in the words that spreadsheets save in several languages."""
+    word = re.sub(r"[.,]0+$", "", cell.lower())
+    if word not in _YES + _NO:
+        raise ValueError("is neither yes nor no. Write 1 or 0")
+    return float(word in _YES)
 
 
 def is_date(cell: str) -> bool:

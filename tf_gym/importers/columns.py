@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import chain
 
 import numpy as np
@@ -91,6 +92,20 @@ class Table:
         if not (np.strings.find(self.text(name), ":") >= 0).any():
             return self.numbers(name, "s")
         return self.parse(name, lambda cell: cells.parse_duration(cell, slurm=slurm))
+
+    def time_limits(self, name: str, *, slurm: bool = False) -> np.ndarray:
+        """A column of durations, NaN where there is no limit. Slurm's plain numbers are minutes."""
+
+        def parse(cell: str) -> float:
+            if cell.lower().startswith(("unlimited", "infinite", "partition")):
+                return np.nan
+            if ":" in cell:
+                return cells.parse_duration(cell, slurm=slurm)
+            return cells.parse_number(cell.removesuffix("s").strip(), mark) * (60 if slurm else 1)
+
+        mark = self._decimal_mark(self.text(name))
+        # Limits repeat, so each is parsed once.
+        return self.parse(name, cache(parse))
 
     def parse(
         self,

@@ -22,7 +22,7 @@ _JOBS = re.compile(r'"jobs"\s*:\s*\[')
 
 
 class _Job(NamedTuple):
-    """Seven numbers, three texts, then the types of its GPUs."""
+    """Eight numbers, five texts, then the types of its GPUs."""
 
     submit_s: float
     start_s: float
@@ -31,9 +31,12 @@ class _Job(NamedTuple):
     gpus: float
     partial: bool
     resized: bool
+    time_limit_s: float
     job_id: str
     tenant: str
     node_list: str
+    partition: str = ""
+    qos: str = ""
     types: tuple[str, ...] = ()
 
 
@@ -65,14 +68,14 @@ def read_job_json(stream: TextStream) -> tuple[str, JobLog]:
         if isinstance(job, str):
             skipped[job] += 1
         else:
-            numbers.extend(job[:7])
-            texts.extend(text.strip() for text in job[7:10])
+            numbers.extend(job[:8])
+            texts.extend(text.strip() for text in job[8:13])
             types.update(job.types)
     columns = (
-        *np.array(numbers).reshape(-1, 7).T,
-        *np.array(texts, object).reshape(-1, 3).T,
+        *np.array(numbers).reshape(-1, 8).T,
+        *np.array(texts, object).reshape(-1, 5).T,
     )
-    fields = dict(zip(_Job._fields[:10], columns, strict=True))
+    fields = dict(zip(_Job._fields[:13], columns, strict=True))
     trace = _trace(stream.path, fields, skipped, types, philly)
     return "Philly JSON" if philly else "sacct JSON", trace
 
@@ -118,7 +121,9 @@ def _sacct_job(job: Any) -> _Job | str:
     times = (submit_s or math.nan, start_s, end_s, duration_s)
     resized = "RESIZING" in states
     texts = (str(name).removesuffix(".0"), str(tenant), nodes)
-    return _Job(*times, gpus.number, gpus.partial, resized, *texts, gpus.types)
+    queue = (str(job.get("partition") or ""), str(job.get("qos") or ""))
+    limit_s = 60 * _number(job["time"].get("limit"))
+    return _Job(*times, gpus.number, gpus.partial, resized, limit_s, *texts, *queue, gpus.types)
 
 
 def _resource(tres: Any) -> tuple[str, str, float]:
@@ -153,6 +158,7 @@ def _philly_job(job: Any) -> _Job | str:
         duration_s=sum(end - start for start, end, _ in whole),
         partial=False,
         resized=False,
+        time_limit_s=math.nan,
         job_id=str(job["jobid"]),
         tenant=str(job.get("vc") or job.get("user") or ""),
         node_list=",".join(server["ip"] for server in servers),

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tf_gym.importers.cells import parse_flag
 from tf_gym.importers.columns import TEXT, Table
 from tf_gym.importers.job_records import REPEATED, Records
 from tf_gym.importers.jobs import (
@@ -28,7 +29,7 @@ from tf_gym.support.errors import InputError
 from tf_gym.support.files import write_csv
 from tf_gym.workload.trace import Trace
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 COLUMNS = {
     "job_id": ("id",),
@@ -42,6 +43,10 @@ COLUMNS = {
     "node_list": (),
     "active_share": (),
     "idle_gpus": (),
+    "partition": (),
+    "qos": (),
+    "time_limit_s": (),
+    "service": (),
     "end_s": ("end_time", "deletion_time"),
     "state": (),
     "gpu_type": ("gpu_model", "gpu_name"),
@@ -86,12 +91,14 @@ def read_job_table(stream: TextStream, layout: Layout) -> JobLog:
         "mean_power_w": table.numbers("mean_power_w", "W"),
         "active_share": table.numbers("active_share"),
         "idle_gpus": table.numbers("idle_gpus"),
+        "time_limit_s": table.time_limits("time_limit_s"),
+        "service": table.parse("service", parse_flag),
         "partial": (table.numbers("gpu_milli", unreadable=np.nan) % 1000) > 0,
     }
     if "duration_s" not in table:
         fields["duration_s"] = table.times("end_s") - fields["start_s"]
     _check_ranges(table, fields)
-    for name in ("job_id", "model", "tenant", "node_list"):
+    for name in ("job_id", "model", "tenant", "node_list", "partition", "qos"):
         if name in table:
             fields[name] = _unguarded(table.text(name))
     unfit = {NO_GPUS: fields["gpus"] == 0}
@@ -201,6 +208,7 @@ def _check_ranges(table: Table, fields: dict[str, np.ndarray]) -> None:
             (power_w <= 0) | (power_w > 5000),
             "is not one GPU's watts. Correct or clear it",
         ),
+        "time_limit_s": (fields["time_limit_s"] < 0, "is negative. Correct or clear it"),
         "active_share": ((share < 0) | (share > 1), "is not a share. Give 0 to 1"),
         "idle_gpus": (
             (idle < 0) | (idle > gpus.clip(0)) | (idle % 1 > 0),

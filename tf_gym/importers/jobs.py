@@ -29,6 +29,10 @@ OPTIONAL: dict[str, str | float] = {
     "node_list": "",
     "active_share": 1.0,
     "idle_gpus": 0,
+    "partition": "",
+    "qos": "",
+    "time_limit_s": np.nan,
+    "service": False,
 }
 
 
@@ -95,6 +99,9 @@ def build_trace(
         )
     optional = {name: _filled(fields.get(name), order, blank) for name, blank in OPTIONAL.items()}
     optional["start_s"] -= first_s
+    # Slurm writes no limit as 0, or as the largest number that it can hold.
+    limit_s = optional["time_limit_s"]
+    limit_s[(limit_s <= 0) | (limit_s > MAX_TIME_S)] = np.nan
     job_id = fields["job_id"][order] if "job_id" in fields else (order + 1).astype(TEXT)
     return JobLog(
         job_id=job_id.astype(object),

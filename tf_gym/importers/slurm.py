@@ -20,7 +20,8 @@ from tf_gym.support.errors import InputError
 SACCT_COMMAND = (
     "TZ=UTC SLURM_TIME_FORMAT=standard sacct --allusers --allocations --duplicates --parsable2 "
     "--starttime now-30days --endtime now "
-    "--format JobID,Account,User,Submit,Start,End,ElapsedRaw,AllocTRES,NodeList,State > jobs.txt"
+    "--format JobID,Account,User,Partition,QOS,Submit,Start,End,ElapsedRaw,TimelimitRaw,"
+    "AllocTRES,NodeList,State > jobs.txt"
 )
 
 COLUMNS = {
@@ -39,6 +40,9 @@ COLUMNS = {
     "User": ("id_user", "UID"),
     "State": (),
     "Cluster": (),
+    "Partition": (),
+    "QOS": (),
+    "TimelimitRaw": ("Timelimit",),
 }
 UNFINISHED_STATES = ("RUNNING", "SUSPENDED")
 
@@ -52,7 +56,8 @@ def is_slurm(layout: Layout) -> bool:
     """Whether a header is Slurm's."""
     found = locate(layout, COLUMNS).keys()
     own = {"gpus", "numgpus", "numgpu", "gpunum", "submits", "durations"} & set(layout.names)
-    return not own and bool(found - {"JobID", "User", "State", "Cluster"})
+    common = {"JobID", "User", "State", "Cluster", "Partition", "QOS", "TimelimitRaw"}
+    return not own and bool(found - common)
 
 
 def read_slurm_table(stream: TextStream, layout: Layout) -> JobLog:
@@ -82,6 +87,9 @@ def read_slurm_table(stream: TextStream, layout: Layout) -> JobLog:
         "duration_s": duration_s,
         "tenant": np.where(table.text("Account") != "", table.text("Account"), table.text("User")),
         "node_list": _node_lists(table.text("NodeList")),
+        "partition": table.text("Partition"),
+        "qos": table.text("QOS"),
+        "time_limit_s": table.time_limits("TimelimitRaw", slurm=True),
     }
     if "JobID" in table:
         fields["job_id"] = table.text("JobID")
@@ -193,10 +201,12 @@ def _check_cut_cells(table: Table) -> None:
         "Account": "tenants may be merged",
         "User": "tenants may be merged",
         "Cluster": "clusters may be merged",
+        "Partition": "a policy's rules may miss those jobs",
+        "QOS": "a policy's rules may miss those jobs",
         "NodeList": "'recorded' will skip those jobs",
     }
     for name, rows in cut.items():
-        if name not in harm and name != "State":
+        if name not in harm and name not in ("State", "TimelimitRaw"):
             table.require(name, ~rows, "was cut short by sacct. Export again with --parsable2")
     for name, rows in cut.items():
         if name in harm and rows.any():

@@ -42,6 +42,10 @@ def _as_trace(jobs: np.ndarray, models: list[str]) -> Trace:
         node_list=np.full(len(jobs), "", object),
         active_share=jobs["active_share"],
         idle_gpus=jobs["idle_gpus"],
+        partition=np.full(len(jobs), "", object),
+        qos=np.full(len(jobs), "", object),
+        time_limit_s=jobs["time_limit_s"],
+        service=jobs["service"],
     )
 
 

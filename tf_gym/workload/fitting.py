@@ -34,6 +34,7 @@ def trace_jobs(trace: Trace, scenario: Scenario, seed: int = 0) -> np.ndarray:
     jobs["tenant"] = [tenants.get(name, -1) for name in trace.tenant]
     jobs["demand_w"] = np.where(np.isnan(trace.mean_power_w), jobs["demand_w"], trace.mean_power_w)
     jobs["active_share"], jobs["idle_gpus"] = trace.active_share, trace.idle_gpus
+    jobs["time_limit_s"], jobs["service"] = trace.time_limit_s, trace.service
     _replace_unfit_llms(jobs, model >= 0, scenario, rng)
     return jobs
 

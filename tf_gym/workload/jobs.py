@@ -1,6 +1,7 @@
 """Jobs as plain numbers, and the seeded rules that fill in what a job does not state."""
 
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 
@@ -21,9 +22,11 @@ class Submission(Record):
     gpus: int
     submit_s: float
     duration_s: float  # How long it runs if it is never preempted.
-    demand_w: float  # The last three are as in a `Run`.
+    demand_w: float  # This and the next two are as in a `Run`.
     active_share: float
     idle_gpus: int
+    time_limit_s: float  # What its user asked for, NaN if unknown.
+    service: Annotated[bool, np.bool_]  # It keeps its hours at any speed, and never pauses.
 
 
 JOB = Submission.dtype
@@ -42,6 +45,7 @@ def new_jobs(
     jobs["job_id"] = np.arange(len(jobs))
     jobs["submit_s"], jobs["gpus"], jobs["duration_s"] = submit_s, gpus, duration_s
     jobs["tenant"], jobs["active_share"], jobs["demand_w"] = -1, 1.0, np.nan
+    jobs["time_limit_s"] = np.nan
     jobs["model"] = _draw_models(workload, gpus, rng, models)
     if quantiles := workload.gpu_power_quantiles_w:
         levels = np.linspace(0, 1, len(quantiles))

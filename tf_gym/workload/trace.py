@@ -21,6 +21,10 @@ class Trace:
         node_list: The hosts it really ran on, as a Slurm host list, empty where unknown.
         active_share: The share of its time in which the job uses its GPUs, 1 where unknown.
         idle_gpus: GPUs that the job holds and never uses, 0 where unknown.
+        partition: The queue that it was submitted to, empty where unknown.
+        qos: Its quality of service, empty where unknown.
+        time_limit_s: The run time after which it would be killed, NaN where unknown or unlimited.
+        service: Whether it serves requests, so that it keeps its hours however fast it runs.
         origin_epoch_s: The first submission as a Unix time, if the file had dates.
         skipped: Rows left out, counted by reason.
     """
@@ -36,6 +40,10 @@ class Trace:
     node_list: np.ndarray
     active_share: np.ndarray
     idle_gpus: np.ndarray
+    partition: np.ndarray
+    qos: np.ndarray
+    time_limit_s: np.ndarray
+    service: np.ndarray
     origin_epoch_s: float | None = None
     skipped: dict[str, int] = field(default_factory=dict)
 
