@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 
-from tf_gym.envs.door import episodes_of
+from tf_gym.envs.simulation import episodes_of
 from tf_gym.envs.single import ThunderfieldEnv
 from tf_gym.scenario.loading import load_scenario
 from tf_gym.scheduling.pools import episode_pool

@@ -29,8 +29,8 @@ import tf_gym
 from benchmarks import page
 from benchmarks.simgrid import reference
 from benchmarks.simgrid import speed as simgrid
-from tf_gym.envs.door import episodes_of
 from tf_gym.envs.remote import RemoteFront
+from tf_gym.envs.simulation import episodes_of
 from tf_gym.scheduling.pools import episode_pool
 from tf_gym.training.ppo import build_ppo, learn_rollout
 from tf_gym.training.settings import PpoSettings

@@ -5,7 +5,7 @@ from concurrent.futures import ProcessPoolExecutor
 import gymnasium as gym
 
 import tf_gym
-from tf_gym.envs.live import LiveCluster
+from tf_gym.envs.replayed import ReplayedCluster
 from tf_gym.live.deciding import Decider
 from tf_gym.sim.simulator import hand_placed
 
@@ -22,7 +22,7 @@ def episodes():
 
 
 def replays():
-    live = LiveCluster(tf_gym.load_scenario("small"))
+    live = ReplayedCluster(tf_gym.load_scenario("small"))
     live.simulator.start(hand_placed(("gpt2", {0: 8, 1: 8})))
     live.act(tf_gym.load_controller("sb3-ppo", live).predict(live.observe())[0])
     Decider(tf_gym.load_scenario("small"), "static")

@@ -7,7 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from tf_gym.cli.common import print_table
-from tf_gym.envs.live import LiveCluster
+from tf_gym.envs.replayed import ReplayedCluster
 from tf_gym.replays.jobs import Selection, choose_jobs
 from tf_gym.replays.machines import SimulatedMachines
 from tf_gym.replays.schedulers import SCHEDULERS
@@ -28,7 +28,7 @@ class MeteredMachines(SimulatedMachines):
     """
 
     def __init__(self, setup, period_s, limit=1.0):
-        cluster = LiveCluster(setup.scenario)
+        cluster = ReplayedCluster(setup.scenario)
         super().__init__(setup, cluster)
         self.head, nodes = cluster.simulator.world.head, cluster.simulator.world.node
         self.peak_share, self._default_w = 0.0, nodes["gpus"] @ nodes["default_w"]

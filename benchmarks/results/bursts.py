@@ -6,7 +6,7 @@ from scipy.stats import mannwhitneyu
 from benchmarks.page import table
 from benchmarks.results.playing import Session
 from tf_gym import load_controller
-from tf_gym.envs.door import episodes_of
+from tf_gym.envs.simulation import episodes_of
 from tf_gym.envs.single import ThunderfieldEnv
 from tf_gym.training.labels import BURST_SHARE, LeadJobs
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tf_gym import load_controller, load_scenario
-from tf_gym.envs.live import LiveCluster
+from tf_gym.envs.replayed import ReplayedCluster
 from tf_gym.scenario.catalogues import models_of
 from tf_gym.sim.simulator import hand_placed
 
@@ -30,7 +30,7 @@ class Prediction(NamedTuple):
 
 def predict(controller: str, seed: int, seconds: int) -> Prediction:
     """One job on every node. A seed's traffic is the same under any controller."""
-    cluster = LiveCluster(SCENARIO, seed)
+    cluster = ReplayedCluster(SCENARIO, seed)
     simulator, nodes = cluster.simulator, SCENARIO.cluster.nodes
     everywhere = "layers", dict.fromkeys(range(nodes), 1)
     simulator.start(hand_placed(everywhere, models=models_of(SCENARIO)))

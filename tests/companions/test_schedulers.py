@@ -9,7 +9,7 @@ from tests.sim.helpers import CALM
 from tf_gym.cluster.fabric import build_fabric
 from tf_gym.companions.colocation import PROFILE_S
 from tf_gym.companions.gpu_use import load_sharing
-from tf_gym.envs.live import LiveCluster
+from tf_gym.envs.replayed import ReplayedCluster
 from tf_gym.replays.machines import SimulatedMachines
 from tf_gym.replays.schedulers import SCHEDULERS
 from tf_gym.scenario.loading import load_scenario
@@ -27,7 +27,7 @@ def v100s(gpus, **scheduling):
 def simulate(name, scenario, jobs):
     setup = Setup(scenario, jobs)
     scheduler = SCHEDULERS[name](setup)
-    machines = SimulatedMachines(setup, LiveCluster(scenario, 0, scheduler.jobs_per_gpu))
+    machines = SimulatedMachines(setup, ReplayedCluster(scenario, 0, scheduler.jobs_per_gpu))
     return play(scheduler, machines), scheduler, machines
 
 

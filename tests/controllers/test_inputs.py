@@ -3,14 +3,14 @@ import numpy as np
 import pytest
 
 import tf_gym
-from tf_gym.envs.live import LiveCluster
+from tf_gym.envs.replayed import ReplayedCluster
 from tf_gym.sim.simulator import hand_placed
 from tf_gym.tasks.v0.context.inputs import CONTEXT_FEATURES, InputReader, Inputs
 from tf_gym.telemetry.commands import LAUNCH_RING, POD_GROUP, RACK_GROUP
 
 
 def running(*jobs):
-    live = LiveCluster(tf_gym.load_scenario())
+    live = ReplayedCluster(tf_gym.load_scenario())
     live.simulator.start(hand_placed(*jobs))
     live.simulator.advance(5)
     return live

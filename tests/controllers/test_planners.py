@@ -10,8 +10,8 @@ from tf_gym.controllers.oracle import Oracle
 from tf_gym.controllers.planning.limits import SHIFTS
 from tf_gym.controllers.planning.rollout import Rollouts
 from tf_gym.controllers.planning.search import Search
-from tf_gym.envs.door import episodes_of, simulation_of
-from tf_gym.envs.live import LiveCluster
+from tf_gym.envs.replayed import ReplayedCluster
+from tf_gym.envs.simulation import episodes_of, simulation_of
 from tf_gym.evaluation.episodes import play_episodes
 from tf_gym.evaluation.statistics import paired_edp
 from tf_gym.sim import exact
@@ -21,7 +21,7 @@ from tf_gym.telemetry.commands import POD_GROUP, RACK_GROUP
 
 
 def running(*jobs, **control):
-    live = LiveCluster(tf_gym.load_scenario({"disturbances": CALM, "control": control}))
+    live = ReplayedCluster(tf_gym.load_scenario({"disturbances": CALM, "control": control}))
     live.simulator.start(hand_placed(*jobs))
     return live
 
@@ -101,7 +101,7 @@ def test_tuned_holds_its_action_while_the_same_jobs_run():
 @pytest.mark.parametrize("name", ["tuned", "oracle"])
 def test_a_job_that_moves_and_keeps_its_id_is_planned_again(name):
     here, there = [0, 1, 4, 5, 16, 17, 20, 21], [8, 9, 12, 13, 24, 25, 28, 29]
-    live = LiveCluster(tf_gym.load_scenario({"cluster": {"pod_uplink_gbps": 50}}))
+    live = ReplayedCluster(tf_gym.load_scenario({"cluster": {"pod_uplink_gbps": 50}}))
     live.simulator.start(hand_placed(("gpt-2.7b", dict.fromkeys(here, 8))))
     controller = tf_gym.load_controller(name, live)
     before = controller.predict(live.observe())[0].reshape(-1, 4)

@@ -14,7 +14,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
 from tf_gym import make_sb3_vec_env
-from tf_gym.envs.door import episodes_of
+from tf_gym.envs.simulation import episodes_of
 
 ID = "tf_gym:Thunderfield-v0"
 # Twenty steps of three environments, and so three ends of a six-step episode.

@@ -7,8 +7,8 @@ import numpy as np
 
 import tf_gym
 from tests.sim.helpers import RACK, action, choices_in_use, launch, running
-from tf_gym.envs.live import LiveCluster
 from tf_gym.envs.remote import decode
+from tf_gym.envs.replayed import ReplayedCluster
 from tf_gym.sim.simulator import hand_placed
 from tf_gym.tasks import v0
 from tf_gym.telemetry.readings import Telemetry
@@ -50,7 +50,7 @@ def test_commands_for_a_job_that_has_gone_reach_no_other():
 
 
 def test_a_controller_runs_on_recorded_telemetry_with_no_simulator_loaded(tmp_path):
-    live = LiveCluster(tf_gym.load_scenario("small"))
+    live = ReplayedCluster(tf_gym.load_scenario("small"))
     live.simulator.start(hand_placed(("gpt-1.3b", {0: 8, 2: 8, 4: 8}), ("vgg16", {1: 8, 5: 4})))
     controller, recording, limits_w = tf_gym.load_controller("dl-amcc", live), [], []
     for second in range(1, 13):

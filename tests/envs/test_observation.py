@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 from tests.sim.helpers import FREE_LIMIT, POD, RACK, RING, action, launch, paper_scenario
-from tf_gym.envs.live import LiveCluster
+from tf_gym.envs.replayed import ReplayedCluster
 
 IDLE, WAIT = 65 / 400, 95 / 400
 
 
 def live(pods, step_s, **sections):
     control = {"step_s": step_s} | sections.pop("control", {})
-    return LiveCluster(paper_scenario(pods, control=control, **sections))
+    return ReplayedCluster(paper_scenario(pods, control=control, **sections))
 
 
 def read(cluster, steps=1):

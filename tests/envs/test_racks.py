@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import tf_gym
-from tf_gym.envs.door import episodes_of
+from tf_gym.envs.simulation import episodes_of
 
 api = pytest.importorskip("pettingzoo.test")
 

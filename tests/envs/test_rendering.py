@@ -6,8 +6,8 @@ import pytest
 from PIL import ImageColor
 
 import tf_gym
-from tf_gym.envs.door import episodes_of
 from tf_gym.envs.picture import job_colour
+from tf_gym.envs.simulation import episodes_of
 from tf_gym.envs.snapshot import CHOICE_COLOURS, take_snapshot
 from tf_gym.telemetry.commands import RACK_GROUP
 

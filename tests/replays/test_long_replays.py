@@ -5,7 +5,7 @@ import pytest
 
 from tf_gym.cli import replay_tables
 from tf_gym.controllers.loading import load_controller
-from tf_gym.envs.live import LiveCluster
+from tf_gym.envs.replayed import ReplayedCluster
 from tf_gym.replays import effort
 from tf_gym.replays.replanning import Replanner
 from tf_gym.scenario.loading import load_scenario
@@ -58,7 +58,7 @@ def test_an_exchange_keeps_the_links_sums_and_reaches_the_same_rates(paper_site)
 
 
 def test_a_mended_plan_serves_a_new_job_as_a_fresh_one_does():
-    live = LiveCluster(load_scenario(AVERAGED))
+    live = ReplayedCluster(load_scenario(AVERAGED))
     live.simulator.start(hand_placed(*SPREAD))
     mender, obs = Replanner(live), live.observe()
     before = mender.predict(obs)[0].reshape(-1, 4)

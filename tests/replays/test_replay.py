@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tf_gym.controllers.loading import load_controller
-from tf_gym.envs.live import LiveCluster
+from tf_gym.envs.replayed import ReplayedCluster
 from tf_gym.replays.jobs import Selection, choose_jobs
 from tf_gym.replays.machines import SimulatedMachines
 from tf_gym.scenario.gpus import GPUS
@@ -122,7 +122,7 @@ def test_asking_tuned_only_after_changes_alters_nothing():
     setup = Setup(scenario, choose_jobs(scenario, Selection(jobs=30), False).jobs)
     ends_s = []
     for at_launch in (True, False):
-        live = LiveCluster(scenario)
+        live = ReplayedCluster(scenario)
         tuned = load_controller("tuned", live)
         tuned.acts_only_at_launch = at_launch
         machines = SimulatedMachines(setup, live, tuned)
@@ -138,7 +138,7 @@ def test_a_controller_acts_each_step_and_its_limit_slows_jobs():
 
     scenario = load_scenario("small", {"workload": {"max_duration_s": 50}})
     setup = Setup(scenario, choose_jobs(scenario, Selection(jobs=1), False).jobs)
-    live, asked = LiveCluster(scenario), []
+    live, asked = ReplayedCluster(scenario), []
     end_s = play(Tiresias(setup), SimulatedMachines(setup, live, HalfPower())).timeline.stop_s[0]
     assert end_s > 1.1 * setup.jobs["duration_s"][0]
     assert asked == [(step, step or None, step == 0) for step in range(int(np.ceil(end_s)))]

@@ -3,7 +3,7 @@
 import gymnasium as gym
 import numpy as np
 
-from tf_gym.envs.door import simulation_of
+from tf_gym.envs.simulation import simulation_of
 from tf_gym.sim.records import BURST
 from tf_gym.sim.state import World
 

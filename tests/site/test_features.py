@@ -6,7 +6,7 @@ import pytest
 from tests.sim.helpers import CALM
 from tests.site.helpers import make, newest, play
 from tf_gym import load_scenario
-from tf_gym.envs.door import episodes_of
+from tf_gym.envs.simulation import episodes_of
 from tf_gym.sim.state import World
 
 

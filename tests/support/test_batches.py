@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from tf_gym.envs.door import episodes_of
+from tf_gym.envs.simulation import episodes_of
 
 ID = "Thunderfield-v0"
 

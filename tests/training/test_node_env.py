@@ -5,7 +5,7 @@ import pytest
 
 import tf_gym
 from tests.sim.helpers import CALM
-from tf_gym.envs.door import episodes_of, simulation_of
+from tf_gym.envs.simulation import episodes_of, simulation_of
 from tf_gym.envs.single import ThunderfieldEnv
 from tf_gym.envs.vector import ThunderfieldVectorEnv
 from tf_gym.sim import exact

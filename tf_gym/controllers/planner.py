@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 from tf_gym.controllers.base import Controller
-from tf_gym.envs.door import simulation_of
+from tf_gym.envs.simulation import simulation_of
 from tf_gym.sim.engines import engine_of
 from tf_gym.sim.state import World
 from tf_gym.support.errors import InputError

@@ -7,8 +7,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tf_gym.envs.door import episodes_of
 from tf_gym.envs.picture import draw_cluster
+from tf_gym.envs.simulation import episodes_of
 from tf_gym.envs.snapshot import Snapshot, take_snapshot
 from tf_gym.telemetry.commands import LAUNCH_RING, POD_GROUP, RACK_GROUP
 

@@ -10,7 +10,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecMonitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from tf_gym.envs.arguments import checked_options
-from tf_gym.envs.door import episodes_of
+from tf_gym.envs.simulation import episodes_of
 from tf_gym.envs.site import vector_front
 from tf_gym.envs.vector import ThunderfieldVectorEnv
 from tf_gym.envs.view import bare_view

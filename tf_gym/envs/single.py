@@ -10,9 +10,9 @@ import numpy as np
 
 from tf_gym.envs import arguments
 from tf_gym.envs.batch import Batch, Source
-from tf_gym.envs.door import SimulatedView
 from tf_gym.envs.forking import redraw
 from tf_gym.envs.keywords import Keywords
+from tf_gym.envs.simulation import SimulatedView
 from tf_gym.envs.specs import ResolvedSpec
 from tf_gym.envs.view import checked_action
 from tf_gym.scenario.loading import ScenarioLike

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tf_gym.cluster.fabric import Fabric, build_fabric
-from tf_gym.envs.door import Job, episodes_of
+from tf_gym.envs.simulation import RunningJob, episodes_of
 from tf_gym.support.records import Table, with_attributes
 from tf_gym.tasks import site
 from tf_gym.tasks.scoreboard import Scoreboard, edp_ratio_of
@@ -51,7 +51,7 @@ class Snapshot:
     fabric: Fabric
     step: int
     episode_edp_ratio: float
-    jobs: list[Job]
+    jobs: list[RunningJob]
     job_groups: dict[int, int]
     owners: np.ndarray
     choice: np.ndarray
@@ -73,7 +73,7 @@ class Snapshot:
             f"EDP so far {self.episode_edp_ratio:.3f}"
         )
 
-    def caption(self, job: Job) -> str:
+    def caption(self, job: RunningJob) -> str:
         """A job in a few words."""
         groups = self.job_groups[job.job_id]
         note = f", {groups} groups" if groups > 1 else ""

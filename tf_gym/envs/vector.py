@@ -15,8 +15,8 @@ from gymnasium.vector.utils import batch_space
 
 from tf_gym.envs import arguments
 from tf_gym.envs.batch import Batch, Source
-from tf_gym.envs.door import SimulatedView
 from tf_gym.envs.keywords import Keywords
+from tf_gym.envs.simulation import SimulatedView
 from tf_gym.envs.single import ThunderfieldEnv, draw
 from tf_gym.envs.specs import ResolvedSpec
 from tf_gym.envs.threads import play_in_threads, usable_threads

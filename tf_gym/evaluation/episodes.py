@@ -7,7 +7,7 @@ import numpy as np
 
 from tf_gym.controllers.base import Predictor, ask
 from tf_gym.envs.batch import Batch
-from tf_gym.envs.door import episodes_of
+from tf_gym.envs.simulation import episodes_of
 from tf_gym.support.errors import InputError
 from tf_gym.support.records import with_attributes
 from tf_gym.tasks.scoreboard import SUMMED, worst_slowdown

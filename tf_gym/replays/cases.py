@@ -7,7 +7,7 @@ from contextlib import closing
 
 import numpy as np
 
-from tf_gym.envs.live import LiveCluster
+from tf_gym.envs.replayed import ReplayedCluster
 from tf_gym.evaluation.parallel import as_finished, check_workers
 from tf_gym.evaluation.request import STATIC
 from tf_gym.replays.effort import Effort, choose_effort
@@ -149,7 +149,8 @@ def _check_controllers(setup: Setup, plan: Plan) -> bool:
     """Fails on a controller that does not load, before any work. Returns if one acts each step."""
     names = [name for name in plan.controllers if name != STATIC]
     built = {
-        name: plan.controller(name, LiveCluster(setup.scenario, task=plan.task)) for name in names
+        name: plan.controller(name, ReplayedCluster(setup.scenario, task=plan.task))
+        for name in names
     }
     stepping = [name for name in names if not getattr(built[name], "acts_only_at_launch", False)]
     span_s = (setup.jobs["submit_s"] + setup.jobs["duration_s"]).max()

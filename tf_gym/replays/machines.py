@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tf_gym.controllers.base import Controller, ask
-from tf_gym.envs.live import LiveCluster
+from tf_gym.envs.replayed import ReplayedCluster
 from tf_gym.replays.ledger import Ledger, host_w_by_node
 from tf_gym.scheduling.interface import Machines, Setup
 from tf_gym.workload.runs import PIECE, RUN
@@ -41,7 +41,7 @@ class SimulatedMachines(Machines):
     def __init__(
         self,
         setup: Setup,
-        cluster: LiveCluster,
+        cluster: ReplayedCluster,
         controller: Any = None,
         sample_s: float | None = None,
         replan_s: float = 0.0,

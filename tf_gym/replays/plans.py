@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from tf_gym.controllers.loading import load_controller
-from tf_gym.envs.live import LiveCluster
+from tf_gym.envs.replayed import ReplayedCluster
 from tf_gym.evaluation.request import STATIC, by_label, by_name
 from tf_gym.replays.guesses import Guess
 from tf_gym.replays.replanning import Replanner
@@ -96,7 +96,7 @@ class Plan:
             names[POWER_ONLY] = None
         return [Case(s, c, g) for g in (None, *guesses) for s in self.schedulers for c in names]
 
-    def controller(self, label: str, cluster: LiveCluster, mends_plans: bool = False) -> Any:
+    def controller(self, label: str, cluster: ReplayedCluster, mends_plans: bool = False) -> Any:
         """A label's controller, or None for `static` and for a cap."""
         if label == STATIC or label in self.caps_w:
             return None

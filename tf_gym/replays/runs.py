@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tf_gym.cluster.fabric import Fabric, build_fabric
-from tf_gym.envs.live import LiveCluster
+from tf_gym.envs.replayed import ReplayedCluster
 from tf_gym.replays.effort import Effort
 from tf_gym.replays.energy import nominal_energy, simulated_energy
 from tf_gym.replays.guesses import under
@@ -66,7 +66,7 @@ class Runner(NamedTuple):
             used = np.unique(play(make(trial), NominalMachines(trial)).pieces["node"])
         scheduler, scenario, effort = make(setup), setup.scenario, self.effort
         keys = _link_keys(build_fabric(scenario.cluster), used)
-        cluster = LiveCluster(
+        cluster = ReplayedCluster(
             scenario, self.seed, scheduler.jobs_per_gpu, keys, metered=True, task=self.plan.task
         )
         if cap_w := self.plan.caps_w.get(case.controller):

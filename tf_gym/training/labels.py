@@ -11,7 +11,7 @@ from tf_gym.controllers.planning.limits import SHIFTS
 from tf_gym.controllers.planning.search import Scores, Search
 from tf_gym.controllers.weights import Weights
 from tf_gym.envs.batch import Batch
-from tf_gym.envs.door import episodes_of
+from tf_gym.envs.simulation import episodes_of
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.sim.state import World
 from tf_gym.tasks import site

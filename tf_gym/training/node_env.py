@@ -15,8 +15,8 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from tf_gym.compiled.jit import kernel
 from tf_gym.controllers.learned import as_actions
 from tf_gym.controllers.planning.budget import aim_for
-from tf_gym.envs.door import episodes_of
 from tf_gym.envs.episode import Episode
+from tf_gym.envs.simulation import episodes_of
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.sim.state import World
 from tf_gym.tasks.v0.actions import NODE_ACTIONS, POWER

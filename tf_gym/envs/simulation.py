@@ -1,6 +1,6 @@
-"""The one door to the simulator behind a front. Planners, trainers and pictures use it.
+"""The simulator behind a front, for planners, trainers and pictures.
 
-A controller that goes through it could not run on a real cluster.
+A controller that reads it could not run on a real cluster.
 """
 
 import math
@@ -14,6 +14,7 @@ from tf_gym.sim.engine import Engine
 from tf_gym.sim.engines import engine_of
 from tf_gym.sim.state import World
 from tf_gym.support.errors import InputError
+from tf_gym.support.records import Record
 
 if TYPE_CHECKING:
     from tf_gym.envs.batch import Batch
@@ -35,28 +36,20 @@ class Simulation(Protocol):
         """Whether that cluster can be run."""
 
 
-class _JobTuple(NamedTuple):
+class RunningJob(NamedTuple):
+    """Energy is its GPUs'; energy and work count from the episode's start.
+
+    The last two are its twin's, and NaN where there is no twin.
+    """
+
     job_id: int
     model: str
     gpus: int
     nodes: tuple[int, ...]
     energy_j: float
     work_gpu_s: float
-
-
-class Job(_JobTuple):
-    """A running job. Energy is its GPUs'; energy and work count from the episode's start.
-
-    The twin's figures are attributes beside the tuple, which programs unpack into six names.
-    """
-
-    baseline_energy_j = baseline_work_gpu_s = math.nan
-
-    def _asdict(self) -> dict[str, Any]:
-        return super()._asdict() | vars(self)
-
-    def __repr__(self) -> str:
-        return f"Job({', '.join(f'{name}={value!r}' for name, value in self._asdict().items())})"
+    baseline_energy_j: float = math.nan
+    baseline_work_gpu_s: float = math.nan
 
 
 class SimulatedView(ClusterView):
@@ -78,25 +71,26 @@ class SimulatedView(ClusterView):
         owners[slots["node"][held], gpu] = w.job["job_id"][slots["job"][held]]
         return owners
 
-    def jobs(self, index: int = 0) -> list[Job]:
+    def jobs(self, index: int = 0) -> list[RunningJob]:
         """The running jobs. `index` picks from a batch."""
         w, twin = World(self._simulation.world(index)), self._simulation.twin(index)
         names = list(models_of(self._scenarios[index % len(self._scenarios)]))
-        jobs = [
-            Job(
+        twins = None if twin is None else World(twin).job
+        return [
+            RunningJob(
                 int(job["job_id"]),
                 names[job["model"]],
                 int(job["gpus"]),
                 tuple(w.slot["node"][job["first_slot"] :][: job["nodes"]].tolist()),
-                float(job["energy_j"]),
-                float(job["work_gpu_s"]),
+                *_spent(job),
+                *(() if twins is None else _spent(twins[j])),
             )
-            for job in w.job[: w.head["jobs"]]
+            for j, job in enumerate(w.job[: w.head["jobs"]])
         ]
-        for job, baseline in zip(jobs, () if twin is None else World(twin).job, strict=False):
-            job.baseline_energy_j = float(baseline["energy_j"])
-            job.baseline_work_gpu_s = float(baseline["work_gpu_s"])
-        return jobs
+
+
+def _spent(job: Record) -> tuple[float, ...]:
+    return float(job["energy_j"]), float(job["work_gpu_s"])
 
 
 def simulation_of(view: ClusterView) -> Simulation:

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from tf_gym.envs.door import SimulatedView
 from tf_gym.envs.remote import RemoteFront
+from tf_gym.envs.simulation import SimulatedView
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.sim.simulator import Simulator
 from tf_gym.tasks import v0
 from tf_gym.tasks.task import Task
 
 
-class LiveCluster(SimulatedView, RemoteFront):
+class ReplayedCluster(SimulatedView, RemoteFront):
     """What a controller's factory gets in a replay. It has no twin.
 
     Its arguments are `Simulator`'s, and the task of the controller's environment id.
