@@ -2,8 +2,9 @@
 
 import functools
 from collections.abc import Mapping
+from dataclasses import replace
 
-from tf_gym.scenario.gpus import GPUS, Gpu
+from tf_gym.scenario.gpus import GPUS, Gpu, stretched
 from tf_gym.scenario.llms import LLMS, Catalogue
 from tf_gym.scenario.models import MODELS
 from tf_gym.scenario.scenario import Scenario
@@ -19,8 +20,20 @@ def models_of(scenario: Scenario) -> Catalogue:
 
 @functools.lru_cache(maxsize=16)
 def gpus_of(scenario: Scenario) -> Mapping[str, Gpu]:
-    """By the names that `cluster.gpu` takes."""
-    return GPUS | {name: own.entry() for name, own in scenario.gpus.items()}
+    """By the names that `cluster.gpu` takes. A limit in force stands as the GPU's default."""
+    gpus, power = GPUS | {name: own.entry() for name, own in scenario.gpus.items()}, scenario.power
+    for name in power.limit_w.keys() | power.min_limit_w.keys():
+        gpu = gpus[name]
+        limit_w = power.limit_w.get(name, gpu.default_w)
+        gpus[name] = replace(
+            gpu,
+            default_w=limit_w,
+            min_w=min(power.min_limit_w.get(name, gpu.min_w), limit_w),
+            idle_w=min(gpu.idle_w, limit_w),
+            # A lower limit is a point on the same curves. A higher one is a board that draws more.
+            curves=stretched(gpu.curves, limit_w) if limit_w > gpu.default_w else gpu.curves,
+        )
+    return gpus
 
 
 def step_times_of(scenario: Scenario, gpu: str) -> StepTimes:

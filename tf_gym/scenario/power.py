@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from tf_gym.scenario.base import Settings
 from tf_gym.scenario.cluster import GpuName
-from tf_gym.scenario.curves import Curve
+from tf_gym.scenario.curves import Curve, Watts
 from tf_gym.scenario.models import Family
 
 
@@ -42,5 +42,8 @@ class Power(Settings):
     # If set, a GPU that waits on communication draws this multiple of its compute power.
     burst_power_ratio: float | None = Field(default=None, ge=0, le=10)
     site_cap: SiteCap | None = None
+    # Written by `tf-gym import telemetry`, by GPU: the limit in force, and the lowest accepted.
+    limit_w: dict[GpuName, Watts] = Field(default_factory=dict)
+    min_limit_w: dict[GpuName, Watts] = Field(default_factory=dict)
     # Written by `tf-gym calibrate power`. They replace the catalogue's, by GPU and model family.
     curves: dict[GpuName, dict[Family | Literal["all"], Curve]] = Field(default_factory=dict)

@@ -75,7 +75,8 @@ class Scenario(Settings):
         _check_names(
             "GPU",
             {"cluster.gpu": [self.cluster.gpu], "power.curves": self.power.curves}
-            | {"step_times": self.step_times}
+            | {"step_times": self.step_times, "power.limit_w": self.power.limit_w}
+            | {"power.min_limit_w": self.power.min_limit_w}
             | racks,
             [*GPUS, *self.gpus],
         )
