@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from tf_gym import load_scenario
+from tf_gym.live.cluster_map import ClusterMap
 from tf_gym.live.deciding import Decider
 from tf_gym.live.mirror import Mirror
-from tf_gym.live.roll import Roll
-from tf_gym.live.survey import NodeSurvey, Survey, Wishes
+from tf_gym.live.survey import NodeSurvey, Survey, Targets
 from tf_gym.support.errors import InputError
 from tf_gym.tasks import site
 from tf_gym.tasks.ids import scenario_for
@@ -37,7 +37,7 @@ def reports(ranks=(0, 1, 2, 3), job="j", sent=None, **changes):
 
 
 def other_loads(uplinks, **changes):
-    survey = Roll(SCENARIO.cluster, print).survey(reports(**changes), uplinks, 0)
+    survey = ClusterMap(SCENARIO.cluster, print).survey(reports(**changes), uplinks, 0)
     return Telemetry(Mirror(SCENARIO).read(survey)).link["other_load"][4:6].tolist()
 
 
@@ -51,15 +51,15 @@ def test_what_no_job_explains_on_an_uplink_is_other_traffic():
 
 
 def test_power_is_the_gpus_own_reading():
-    survey = Roll(SCENARIO.cluster, print).survey(reports(), {}, 0)
+    survey = ClusterMap(SCENARIO.cluster, print).survey(reports(), {}, 0)
     assert (survey.jobs[0].iteration_s, survey.jobs[0].wait_s) == (2, 0.5)
     assert Telemetry(Mirror(SCENARIO).read(survey)).node["power_share"].tolist() == [0.75] * 4
 
 
 def orders(controller, seen):
-    roll = Roll(SCENARIO.cluster, print)
-    wishes = Decider(SCENARIO, controller).decide(roll.survey(seen, {}, 0)).wishes
-    return roll.orders(seen, wishes)
+    cluster_map = ClusterMap(SCENARIO.cluster, print)
+    targets = Decider(SCENARIO, controller).decide(cluster_map.survey(seen, {}, 0)).targets
+    return cluster_map.orders(seen, targets)
 
 
 def test_static_orders_nothing():
@@ -73,37 +73,37 @@ def test_a_grouping_goes_by_rank_to_the_node_of_rank_0():
     assert first == third != second == fourth
 
 
-def test_a_wish_is_raised_to_what_the_agent_allows():
-    roll, seen = Roll(SCENARIO.cluster, print), reports()
-    roll.survey(seen, {}, 0)
-    sent = roll.orders(seen, Wishes({0: 150, 1: 300, 2: 450}, {0: {}}))
+def test_a_target_is_raised_to_what_the_agent_allows():
+    cluster_map, seen = ClusterMap(SCENARIO.cluster, print), reports()
+    cluster_map.survey(seen, {}, 0)
+    sent = cluster_map.orders(seen, Targets({0: 150, 1: 300, 2: 450}, {0: {}}))
     assert [order.limits_w for order in sent.values()] == [{"g0": 250}, {"g1": 300}, {}, {}]
 
 
 def test_a_job_seen_in_part_and_an_unknown_host_are_left_alone_and_named():
     said = []
-    roll = Roll(SCENARIO.cluster, said.append)
-    assert not any(roll.survey(reports(ranks=(0, 1, 2)), {}, 0).jobs for _ in range(6))
-    assert roll.node_of(NodeReport(host="NODE2.site.example", token="t")) == 2
-    assert roll.node_of(NodeReport(host="login", token="t")) is None
+    cluster_map = ClusterMap(SCENARIO.cluster, said.append)
+    assert not any(cluster_map.survey(reports(ranks=(0, 1, 2)), {}, 0).jobs for _ in range(6))
+    assert cluster_map.node_of(NodeReport(host="NODE2.site.example", token="t")) == 2
+    assert cluster_map.node_of(NodeReport(host="login", token="t")) is None
     assert "3 of its 4 ranks" in said[0]
     assert "no host login" in said[1]
 
 
 def test_a_new_job_gets_nothing_that_was_meant_for_the_old_one():
-    roll = Roll(SCENARIO.cluster, print)
-    wishes = Decider(SCENARIO, "all-rack").decide(roll.survey(reports(), {}, 0)).wishes
-    roll.survey(later := reports(job="next"), {}, 1)
-    assert not any(order.groupings for order in roll.orders(later, wishes).values())
+    cluster_map = ClusterMap(SCENARIO.cluster, print)
+    targets = Decider(SCENARIO, "all-rack").decide(cluster_map.survey(reports(), {}, 0)).targets
+    cluster_map.survey(later := reports(job="next"), {}, 1)
+    assert not any(order.groupings for order in cluster_map.orders(later, targets).values())
 
 
 @pytest.mark.parametrize("name", ["dl-amcc-live", "ppo", "sb3-ppo", "dl-amcc site", "sb3-ppo site"])
 def test_learned_controllers_decide_on_any_readings(name):
     controller, _, task = name.partition(" ")
     scenario = scenario_for(site, SCENARIO) if task else SCENARIO
-    decider, roll = (
+    decider, cluster_map = (
         Decider(scenario, controller, *[site][: len(task)]),
-        Roll(SCENARIO.cluster, print),
+        ClusterMap(SCENARIO.cluster, print),
     )
     rng = np.random.default_rng(0)
     for _ in range(20):
@@ -111,8 +111,8 @@ def test_learned_controllers_decide_on_any_readings(name):
             [0, -6, -6, 0, 0], [13, 4, 4, 13, 13]
         )
         seen = reports(gradient_bytes=size, iteration_s=iteration_s, wait_s=wait_s, sent=sent)
-        decision = decider.decide(roll.survey(seen, {0: up}, 0))
-        assert all(0 < limit_w < 400 for limit_w in decision.wishes.limits_w.values())
+        decision = decider.decide(cluster_map.survey(seen, {0: up}, 0))
+        assert all(0 < limit_w < 400 for limit_w in decision.targets.limits_w.values())
         assert np.isfinite(decision.other_loads).all()
 
 
@@ -123,10 +123,10 @@ def test_a_planner_and_a_reading_from_another_cluster_are_refused():
         Mirror(SCENARIO).read(Survey(unix_s=0, nodes=[NodeSurvey(node=4)]))
 
 
-def test_a_wish_above_a_low_maximum_takes_the_nearer_of_that_and_no_limit():
-    roll, seen = Roll(SCENARIO.cluster, print), reports()
+def test_a_target_above_a_low_maximum_takes_the_nearer_of_that_and_no_limit():
+    cluster_map, seen = ClusterMap(SCENARIO.cluster, print), reports()
     for report in seen.values():
         report.gpus[0] = report.gpus[0].model_copy(update={"bounds_w": (200, 280)})
-    roll.survey(seen, {}, 0)
-    sent = roll.orders(seen, Wishes({0: 300, 1: 390}, {0: {}}))
+    cluster_map.survey(seen, {}, 0)
+    sent = cluster_map.orders(seen, Targets({0: 300, 1: 390}, {0: {}}))
     assert (sent[0].limits_w, sent[1].limits_w) == ({"g0": 280}, {})

@@ -9,8 +9,8 @@ import pytest
 from prometheus_client import CollectorRegistry, Counter, start_http_server
 
 from tests.live.test_deciding import SCENARIO, reports
+from tf_gym.live.cluster_map import ClusterMap
 from tf_gym.live.recording import read_recording, recorder
-from tf_gym.live.roll import Roll
 from tf_gym.live.uplinks import Counters
 from tf_gym.support.errors import InputError
 
@@ -63,8 +63,8 @@ def test_an_unknown_uplink_is_named(tmp_path):
 
 @pytest.fixture(params=["day.jsonl", "day.jsonl.gz"])
 def recorded(tmp_path, request):
-    roll = Roll(SCENARIO.cluster, print)
-    surveys = [roll.survey(reports(), {0: 4e8}, unix_s) for unix_s in range(3)]
+    cluster_map = ClusterMap(SCENARIO.cluster, print)
+    surveys = [cluster_map.survey(reports(), {0: 4e8}, unix_s) for unix_s in range(3)]
     with recorder(tmp_path / request.param, SCENARIO) as add:
         for survey in surveys:
             add(survey)

@@ -37,7 +37,7 @@ def test_without_apply_a_controller_only_watches_records_and_serves_metrics(libr
         site.start_control("--controller", "benchmarks.live.local_site:Restless", *watching)
         for node in range(3):
             site.start_agent(node)
-        until(lambda: site.log("control").count('"limits_w": {"node') >= 4, "four wishes")
+        until(lambda: site.log("control").count('"limits_w": {"node') >= 4, "four targets")
         with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as page:
             metrics = page.read().decode()
         assert all(rank.is_alive() for rank in ranks)

@@ -53,7 +53,7 @@ def control(
 ) -> None:
     """Run a controller on real jobs, through each node's agent."""
     from tf_gym.cluster.fabric import build_fabric
-    from tf_gym.live import telling, transport
+    from tf_gym.live import step_log, transport
     from tf_gym.live.control import Loop, Step
     from tf_gym.live.deciding import Decider
     from tf_gym.live.metrics import Metrics, serving
@@ -71,7 +71,7 @@ def control(
     if record:
         refuse_overwrite(record)
     recorded, surveys = read_recording(recording) if recording else ({}, iter(()))
-    task, warn = task_named(env), telling.once(common.log)
+    task, warn = task_named(env), step_log.once(common.log)
     site = scenario_for(
         task,
         load_scenario(
@@ -79,7 +79,7 @@ def control(
         ),
     )
     hosts, metrics = build_fabric(site.cluster).hosts, Metrics(site.cluster)
-    narrator = telling.Narrator(hosts, common.say)
+    narrator = step_log.Narrator(hosts, common.say)
     with ExitStack() as held:
         counters = held.enter_context(closing(Counters(uplinks, site.cluster, warn)))
         decider = Decider(site, controller, task, allow_pickle)
@@ -98,7 +98,7 @@ def control(
             if keep:
                 keep(step.decision.survey)
             if as_json:
-                print(json.dumps(telling.as_values(step, hosts)), flush=True)
+                print(json.dumps(step_log.as_values(step, hosts)), flush=True)
             else:
                 narrator.tell(step)
 

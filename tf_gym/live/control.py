@@ -10,9 +10,9 @@ from typing import NamedTuple
 import zmq
 
 from tf_gym.live import transport
+from tf_gym.live.cluster_map import ClusterMap
 from tf_gym.live.deciding import Decider, Decision
-from tf_gym.live.roll import Roll
-from tf_gym.live.survey import Wishes
+from tf_gym.live.survey import Targets
 from tf_gym.live.uplinks import Uplinks
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.telemetry.messages import NodeReport, Poll, parse
@@ -66,7 +66,7 @@ class Loop:
         warn: Callable[[str], None],
     ) -> None:
         self._line, self._decider, self._uplinks, self._apply = line, decider, uplinks, apply
-        self._roll = Roll(scenario.cluster, warn)
+        self._map = ClusterMap(scenario.cluster, warn)
         self._beats = math.ceil(scenario.control.step_s / _HEARTBEAT_S)
         self._beat_s = scenario.control.step_s / self._beats
         self._heard: dict[int, _Heard] = {}
@@ -83,16 +83,16 @@ class Loop:
                 # After a delay there is no catching up: each step needs counters of its own.
                 due_s = max(due_s, time.monotonic() - self._beat_s / 2) + self._beat_s
                 uplinks = self._poll()
-                survey = self._roll.survey(self._reports(), uplinks, time.time())
+                survey = self._map.survey(self._reports(), uplinks, time.time())
                 number, within = divmod(beat, self._beats)
                 if not within:
                     decision = self._decider.decide(survey)
-                self._order(decision.wishes)
+                self._order(decision.targets)
                 if not within:
                     refusals = sum(report.refusals for report in self._reports().values())
                     yield Step(number + 1, decision, self._apply, refusals)
         finally:
-            self._order(Wishes({}, {}))
+            self._order(Targets({}, {}))
 
     def _reports(self) -> dict[int, NodeReport]:
         return {node: heard.report for node, heard in self._heard.items()}
@@ -120,12 +120,12 @@ class Loop:
             return None
         peer, data, *_ = self._line.recv_multipart()
         report = parse(NodeReport, data)
-        node = self._roll.node_of(report) if report else None
+        node = self._map.node_of(report) if report else None
         if report and node is not None:
             self._heard[node] = _Heard(peer, report, time.monotonic())
         return node
 
-    def _order(self, wishes: Wishes) -> None:
+    def _order(self, targets: Targets) -> None:
         if self._apply:
-            for node, order in self._roll.orders(self._reports(), wishes).items():
+            for node, order in self._map.orders(self._reports(), targets).items():
                 transport.send(self._line, order, self._heard[node].peer)

@@ -1,4 +1,4 @@
-"""One decision: a survey becomes Telemetry, an observation, an action, Commands and wishes."""
+"""One decision: a survey becomes Telemetry, an observation, an action, Commands and targets."""
 
 import time
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from tf_gym.controllers.base import ask
 from tf_gym.controllers.loading import ControllerLike, load_controller
 from tf_gym.envs.remote import RemoteFront
 from tf_gym.live.mirror import Mirror
-from tf_gym.live.survey import Survey, Wishes
+from tf_gym.live.survey import Survey, Targets
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.tasks import v0
 from tf_gym.tasks.task import Task
@@ -25,7 +25,7 @@ class Decision(NamedTuple):
     """
 
     survey: Survey
-    wishes: Wishes
+    targets: Targets
     other_loads: list[float]
     cpu_s: float
 
@@ -55,6 +55,6 @@ class Decider:
         obs = self._front.features(telemetry)
         action, self._state = ask(self._controller, obs, self._state, self._first)
         self._first = False
-        wishes = self._mirror.wishes(self._front.commands(telemetry, np.asarray(action)))
+        targets = self._mirror.targets(self._front.commands(telemetry, np.asarray(action)))
         loads = Telemetry(telemetry).link["other_load"][self._front.num_nodes :].tolist()
-        return Decision(survey, wishes, loads, time.thread_time() - start_s)
+        return Decision(survey, targets, loads, time.thread_time() - start_s)

@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from tf_gym.cluster.fabric import BYTES_PER_GBIT, build_fabric
-from tf_gym.live import telling, transport
+from tf_gym.live import step_log, transport
 from tf_gym.live.agent import AgentSettings, run_agent
 from tf_gym.live.control import Loop
 from tf_gym.live.deciding import Decider
@@ -74,7 +74,7 @@ def run_demo(seconds: int, controller: str, say: Callable[[str], None]) -> bool:
     say(_INTRODUCTION)
     scenario = load_scenario({"cluster": _CLUSTER})
     decider, uplinks = Decider(scenario, controller), _StandInUplinks()
-    narrator = telling.Narrator(build_fabric(scenario.cluster).hosts, say)
+    narrator = step_log.Narrator(build_fabric(scenario.cluster).hosts, say)
     gpus, secret = [StandInGpu(f"stand-in-{r}") for r in range(_RANKS)], secrets.token_bytes()
     with ExitStack() as held:
         folder = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="tf-gym-")))
@@ -86,7 +86,7 @@ def run_demo(seconds: int, controller: str, say: Callable[[str], None]) -> bool:
             )
             held.enter_context(_agent(settings, gpu))
         job, failed = held.enter_context(_job(folder, seconds))
-        loop, trained = Loop(scenario, line, decider, uplinks, True, telling.once(say)), 0
+        loop, trained = Loop(scenario, line, decider, uplinks, True, step_log.once(say)), 0
         with closing(loop.steps(threading.Event())) as steps:
             for step in steps:
                 if job.poll() or failed():

@@ -26,7 +26,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         if (step := self.step) is None:
             return
-        survey, wishes, other_loads, cpu_s = step.decision
+        survey, targets, other_loads, cpu_s = step.decision
         yield CounterMetricFamily("tf_gym_steps", "Decisions made.", step.number)
         yield CounterMetricFamily("tf_gym_refusals", "Orders that agents refused.", step.refusals)
         yield GaugeMetricFamily("tf_gym_applying", "0 if it only watches.", step.applied)
@@ -34,7 +34,9 @@ class Metrics(Collector):
         yield GaugeMetricFamily("tf_gym_decision_cpu_seconds", "Of the last decision.", cpu_s)
         nodes = [([self._hosts[node.node]], node) for node in survey.nodes]
         jobs = [([str(job.launch), job.name], job) for job in survey.jobs]
-        groups = {j: len({w.group for w in by.values()}) or 1 for j, by in wishes.groupings.items()}
+        groups = {
+            j: len({w.group for w in by.values()}) or 1 for j, by in targets.groupings.items()
+        }
         host, job = ["host"], ["launch", "name"]
         gauges: list[tuple[str, str, list[str], _Samples]] = [
             ("gpu_power_watts", "A GPU's mean.", host, [(h, n.power_w) for h, n in nodes]),
@@ -43,7 +45,7 @@ class Metrics(Collector):
                 "gpu_wanted_limit_watts",
                 "Where the controller wants less than the default.",
                 host,
-                [(h, wishes.limits_w.get(n.node)) for h, n in nodes],
+                [(h, targets.limits_w.get(n.node)) for h, n in nodes],
             ),
             ("job_iteration_seconds", "The latest.", job, [(k, j.iteration_s) for k, j in jobs]),
             ("job_wait_seconds", "Its part after compute.", job, [(k, j.wait_s) for k, j in jobs]),

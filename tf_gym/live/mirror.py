@@ -9,7 +9,7 @@ from collections import Counter
 import numpy as np
 
 from tf_gym.compiled.jit import kernel
-from tf_gym.live.survey import SlotWish, Survey, Wishes
+from tf_gym.live.survey import SlotTarget, Survey, Targets
 from tf_gym.scenario.loading import load_scenario
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.sim import sensors
@@ -33,7 +33,7 @@ _MOST_TRAFFIC = 2.0
 
 
 class Mirror:
-    """Turns surveys into Telemetry, and Commands into wishes.
+    """Turns surveys into Telemetry, and Commands into targets.
 
     Attributes:
         telemetry: The buffer that `read` fills.
@@ -62,7 +62,7 @@ class Mirror:
                 nodes["power_share"][node.node] = node.power_w / nodes["default_w"][node.node]
         return self.telemetry
 
-    def wishes(self, commands: np.ndarray) -> Wishes:
+    def targets(self, commands: np.ndarray) -> Targets:
         """What Commands ask of the last survey, within the scenario's levers and slew."""
         w = self._world
         _follow(self._buffer, commands)
@@ -72,11 +72,11 @@ class Mirror:
         for job in w.job[: w.head["jobs"]]:
             own = range(job["first_slot"], job["first_slot"] + job["nodes"])
             grouped = w.head["grouping_lever"] and any(choices[s] for s in own)
-            by_node = {nodes[s]: SlotWish(groups[s], choices[s]) for s in own if grouped}
+            by_node = {nodes[s]: SlotTarget(groups[s], choices[s]) for s in own if grouped}
             groupings[int(job["launch"])] = by_node
         limits_w, default_w = w.node["next_limit_w"].tolist(), w.node["default_w"]
         lowered = (n for n in nodes if w.head["power_lever"] and limits_w[n] < default_w[n] - 0.5)
-        return Wishes({node: limits_w[node] for node in lowered}, groupings)
+        return Targets({node: limits_w[node] for node in lowered}, groupings)
 
     def _check(self, survey: Survey) -> None:
         """A recording may have been edited, and compiled code checks no index."""

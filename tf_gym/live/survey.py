@@ -53,14 +53,14 @@ class Survey(Message):
     uplink_bytes_per_s: dict[Index, Rate] = Field(default={})  # Racks first, then pods.
 
 
-class SlotWish(NamedTuple):
+class SlotTarget(NamedTuple):
     """A number that the slots of one group share, and that group's kind."""
 
     group: int
     choice: int
 
 
-class Wishes(NamedTuple):
+class Targets(NamedTuple):
     """What a controller wants. Whatever is left out is to be as it was found.
 
     Attributes:
@@ -69,4 +69,4 @@ class Wishes(NamedTuple):
     """
 
     limits_w: dict[int, float]
-    groupings: dict[int, dict[int, SlotWish]]
+    groupings: dict[int, dict[int, SlotTarget]]

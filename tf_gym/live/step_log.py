@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from tf_gym.live.control import Step
-from tf_gym.live.survey import SlotWish
+from tf_gym.live.survey import SlotTarget
 
 _MOST_REMEMBERED = 10_000
 _MOST_HOSTS_NAMED = 16
@@ -25,12 +25,12 @@ def once(say: Callable[[str], None]) -> Callable[[str], None]:
 
 def as_values(step: Step, hosts: Sequence[str]) -> dict[str, Any]:
     """For a line of JSON. A job on its launch ring has one group."""
-    survey, wishes, other_loads, cpu_s = step.decision
+    survey, targets, other_loads, cpu_s = step.decision
     jobs = [
         {
             "name": job.name,
             "iteration_s": job.iteration_s,
-            "groups": _groups(wishes.groupings[job.launch], hosts)
+            "groups": _groups(targets.groupings[job.launch], hosts)
             or [[hosts[slot.node] for slot in job.slots]],
         }
         for job in survey.jobs
@@ -41,7 +41,7 @@ def as_values(step: Step, hosts: Sequence[str]) -> dict[str, Any]:
         "applied": step.applied,
         "agents": len(survey.nodes),
         "jobs": jobs,
-        "limits_w": {hosts[node]: limit_w for node, limit_w in wishes.limits_w.items()},
+        "limits_w": {hosts[node]: limit_w for node, limit_w in targets.limits_w.items()},
         "other_loads": other_loads,
         "cpu_s": cpu_s,
     }
@@ -56,16 +56,16 @@ class Narrator:
 
     def tell(self, step: Step) -> None:
         """Takes the next step."""
-        survey, wishes, *_ = step.decision
+        survey, targets, *_ = step.decision
         lines: dict[int | None, str] = {
             None: f"agents {len(survey.nodes)}, jobs {len(survey.jobs)}"
         }
         for job in survey.jobs:
-            groups = _groups(wishes.groupings[job.launch], self._hosts)
+            groups = _groups(targets.groupings[job.launch], self._hosts)
             text = " | ".join(map(" ".join, groups)) if len(groups) > 1 else "the launch ring"
             if len(job.slots) > _MOST_HOSTS_NAMED and len(groups) > 1:
                 text = f"groups of {', '.join(str(len(group)) for group in groups)} nodes"
-            limits_w = [wishes.limits_w[s.node] for s in job.slots if s.node in wishes.limits_w]
+            limits_w = [targets.limits_w[s.node] for s in job.slots if s.node in targets.limits_w]
             if limits_w:
                 text += f"; about {round(fmean(limits_w), -1):g} W on {len(limits_w)} nodes"
             lines[job.launch] = f"{job.name} {'gets' if step.applied else 'would get'} {text}"
@@ -75,8 +75,8 @@ class Narrator:
         self._lines = lines
 
 
-def _groups(by_node: dict[int, SlotWish], hosts: Sequence[str]) -> list[list[str]]:
+def _groups(by_node: dict[int, SlotTarget], hosts: Sequence[str]) -> list[list[str]]:
     groups: dict[int, list[str]] = {}
-    for node, wish in by_node.items():
-        groups.setdefault(wish.group, []).append(hosts[node])
+    for node, target in by_node.items():
+        groups.setdefault(target.group, []).append(hosts[node])
     return list(groups.values())

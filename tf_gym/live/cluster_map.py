@@ -1,4 +1,4 @@
-"""Who is where: from agents' reports to a survey, and from a controller's wishes to orders."""
+"""Who is where: from agents' reports to a survey, and from a controller's targets to orders."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from tf_gym.cluster.fabric import build_fabric
-from tf_gym.live.survey import JobSurvey, NodeSurvey, SlotSurvey, Survey, Wishes
+from tf_gym.live.survey import JobSurvey, NodeSurvey, SlotSurvey, Survey, Targets
 from tf_gym.scenario.cluster import Cluster
 from tf_gym.telemetry.messages import Grouping, NodeReport, Order, RankReport
 
@@ -18,7 +18,7 @@ class _Member(NamedTuple):
     power_w: float | None
 
 
-class Roll:
+class ClusterMap:
     """Keeps each host's node and each job's number.
 
     Args:
@@ -79,12 +79,12 @@ class Roll:
             uplink_bytes_per_s=uplinks,
         )
 
-    def orders(self, reports: Mapping[int, NodeReport], wishes: Wishes) -> dict[int, Order]:
-        """What to ask of each node, for the jobs that the wishes were made for."""
+    def orders(self, reports: Mapping[int, NodeReport], targets: Targets) -> dict[int, Order]:
+        """What to ask of each node, for the jobs that the targets were made for."""
         limited: dict[int, set[str | None]] = defaultdict(set)
         groupings: dict[int, dict[str, Grouping]] = defaultdict(dict)
         for key, (launch, members) in self._jobs.items():
-            if (by_node := wishes.groupings.get(launch)) is None:
+            if (by_node := targets.groupings.get(launch)) is None:
                 continue
             for member in members:
                 limited[member.node].add(member.rank.gpu)
@@ -95,7 +95,7 @@ class Roll:
         return {
             node: Order(
                 token=report.token,
-                limits_w=_bounded(report, limited[node], wishes.limits_w.get(node)),
+                limits_w=_bounded(report, limited[node], targets.limits_w.get(node)),
                 groupings=groupings[node],
             )
             for node, report in reports.items()
@@ -166,7 +166,7 @@ def _job_survey(launch: int, members: list[_Member]) -> JobSurvey:
 
 
 def _bounded(report: NodeReport, uuids: set[str | None], limit_w: float | None) -> dict[str, float]:
-    """A wish within what each GPU allows. One nearer its default than that leaves it as found."""
+    """A target within what each GPU allows. One nearer its default than that leaves it as found."""
     return {
         gpu.uuid: min(max(limit_w, gpu.bounds_w[0]), gpu.bounds_w[1])
         for gpu in report.gpus
