@@ -73,6 +73,20 @@ def test_a_schedulers_mistake_is_explained(trace, decide, words):
         )
 
 
+@pytest.mark.parametrize(("period_s", "nominal"), [(10, False), (29, False), (1e-6, True)])
+def test_a_queue_that_makes_no_progress_is_stopped(trace, period_s, nominal):
+    class Restless(tf_gym.Scheduler):
+        def decide(self, cluster):
+            for job in cluster.running:
+                cluster.preempt(job)
+            for job in cluster.waiting:
+                cluster.start(job)
+            return cluster.now_s + period_s
+
+    with pytest.raises(ValueError, match="makes no progress"):
+        tf_gym.replay(Restless, ["static"], trace=trace, nominal=nominal, guesses=False)
+
+
 def test_ctrl_c_keeps_the_finished_rows(cli, trace, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = "import tf_gym\nclass Late(tf_gym.Scheduler):\n def decide(*_): raise KeyboardInterrupt"

@@ -3,7 +3,8 @@ import pytest
 
 from tf_gym.envs.single import ThunderfieldEnv
 from tf_gym.scenario.loading import load_scenario
-from tf_gym.scheduling.pools import SPLITS, episode_pool
+from tf_gym.scheduling.pools import episode_pool
+from tf_gym.workload.splits import SPLITS
 
 WHEN = ["job_id", "model", "gpus", "start_s", "stop_s"]
 SACCT = """JobID|Submit|Start|End|Elapsed|AllocTRES|NodeList|State
@@ -47,7 +48,7 @@ def test_an_episode_has_the_same_jobs_under_every_placement():
         busy.append(runs["gpus"][runs["start_s"] <= 0].sum())
         arrivals += (runs["start_s"] > 0).sum()
     assert nodes[0] > 1.3 * nodes[1]
-    assert 0 < min(busy) < 0.7 * 256 < np.mean(busy) < max(busy) <= 256
+    assert 0 < min(busy) < 0.6 * 256 < np.mean(busy) < max(busy) <= 256
     assert arrivals > 0
 
 
@@ -82,30 +83,46 @@ def test_a_nearly_empty_cluster_still_has_a_job_in_each_episode():
 
 
 @pytest.mark.parametrize("split", SPLITS)
-@pytest.mark.parametrize("rows", [[(0, 64, 1000)], [(0, 8, 5)], [(0, 128, 1e6), (0, 128, 1e6)]])
-def test_a_tiny_trace_is_left_as_it_is(with_trace, rows, split):
-    pool = episode_pool(with_trace(*rows), "tiresias", split)
+@pytest.mark.parametrize(("gpus", "duration_s"), [(8, 5), (32, 1000), (40, 1e6)])
+def test_a_small_batch_of_jobs_is_left_as_it_is(with_trace, gpus, duration_s, split):
+    pool = episode_pool(with_trace(*[(0, gpus, duration_s)] * 10), "tiresias", split)
     for episode in range(40):
         runs = pool.window(episode).runs
-        assert runs["gpus"].tolist() == [row[1] for row in rows]
+        assert (
+            runs["job_id"].tolist() == {"train": [*range(6)], "val": [6, 7], "test": [8, 9]}[split]
+        )
         assert (runs["start_s"] <= 0).all()
-        assert (runs["stop_s"] >= min(rows[0][2], 290) - 1e-6).all()
+        assert (runs["stop_s"] >= min(duration_s, 290) - 1e-6).all()
 
 
-def test_a_trace_splits_into_disjoint_blocks_and_idle_time_is_passed_over(with_trace):
+def test_a_trace_of_under_ten_jobs_is_refused(with_trace):
+    with pytest.raises(ValueError, match=r"only 9 jobs.*tf-gym replay"):
+        episode_pool(with_trace(*[(0, 8, 1000)] * 9), "hived", "train")
+
+
+@pytest.mark.parametrize("trace_load", [None, 0.1, 1.5])
+@pytest.mark.parametrize("pods", [1, 4])
+def test_no_job_of_a_trace_is_in_two_splits_on_any_cluster(with_trace, trace_load, pods):
+    # Each job outlasts a hundred later arrivals, so any cut in time alone would share some.
+    scenario = with_trace(*((600 * k, 2, 60_000) for k in range(1000)))
+    changes = {"workload": {"trace_load": trace_load}, "cluster": {"pods": pods}}
+    for split, (first, end) in zip(SPLITS, [(0, 600), (600, 800), (800, 1000)], strict=True):
+        pool = episode_pool(load_scenario(scenario, changes), "hived", split)
+        runs = np.concatenate([pool.window(e).runs for e in range(pool.histories)])
+        # A copy of a job, made to raise the load, has its id plus a multiple of the trace's length.
+        rows = runs["job_id"] % 1000
+        assert first <= rows.min() < rows.max() < end
+
+
+def test_idle_time_in_a_trace_is_passed_over(with_trace):
     scenario = with_trace(*((20_000 * k, 8, 10_000) for k in range(21)))
-    moments = []
     for split in SPLITS:
         pool = episode_pool(scenario, "hived", split)
-        runs = np.concatenate([pool.window(e).runs for e in range(4 * pool.histories)])
-        assert len(runs) == 4 * pool.histories
-        moments.append(20_000 * runs["job_id"] - runs["start_s"])
-    for ours, theirs in ((0, 1), (0, 2), (1, 2)):
-        assert np.abs(moments[ours][:, None] - moments[theirs]).min() >= 290
+        assert all(len(pool.window(e).runs) == 1 for e in range(4 * pool.histories))
 
 
 def test_an_oversized_job_is_a_counted_skip_with_one_warning(with_trace):
-    scenario = with_trace((0, 8, 1000), (0, 512, 1000))
+    scenario = with_trace(*[(0, 8, 1000)] * 9, (0, 512, 1000))
     with pytest.warns(UserWarning, match="larger than the cluster's 256 GPUs: 1") as caught:
         pools = [episode_pool(scenario, "hived", split) for split in SPLITS]
     assert len(caught) == 1
@@ -114,17 +131,27 @@ def test_an_oversized_job_is_a_counted_skip_with_one_warning(with_trace):
         episode_pool(with_trace((0, 512, 1000)), "hived", "test")
 
 
+@pytest.mark.filterwarnings("ignore:Skipped")
+def test_a_split_whose_jobs_were_all_skipped_is_refused(with_trace):
+    scenario = with_trace(*[(0, 8, 1000)] * 8, *[(0, 512, 1000)] * 2)
+    with pytest.raises(ValueError, match="test split is jobs 9 to 10"):
+        episode_pool(scenario, "hived", "test")
+
+
 def test_an_edited_trace_is_read_again(with_trace):
     for gpus in (8, 16):
-        pool = episode_pool(with_trace((0, gpus, 1000)), "hived", "test")
-        assert pool.window(0).runs["gpus"].tolist() == [gpus]
+        pool = episode_pool(with_trace(*[(0, gpus, 1000)] * 10), "hived", "test")
+        assert pool.window(0).runs["gpus"].tolist() == [gpus] * 2
 
 
 def test_recorded_puts_jobs_on_their_hosts_and_other_placements_get_the_same_jobs(tmp_path):
     path = tmp_path / "sacct.txt"
-    path.write_text(SACCT)
+    header, *rows = SACCT.splitlines(keepends=True)
+    # Five days of the same jobs, of which the last is the test split.
+    days = (f"{d}{row}".replace("03-01", f"03-0{d}") for d in range(1, 6) for row in rows)
+    path.write_text(header + "".join(days))
     scenario = load_scenario({"cluster": {"racks": RACKS}}, trace=path)
-    with pytest.warns(UserWarning, match="host that the cluster does not name: 1"):
+    with pytest.warns(UserWarning, match="host that the cluster does not name: 5"):
         ours, theirs = (episode_pool(scenario, p, "test").window(0) for p in ("recorded", "hived"))
     assert places(ours) == [{1: 0b111111, 3: 0b111111}, {3: 0b11000000}]
     assert (ours.runs[WHEN] == theirs.runs[WHEN]).all()
@@ -149,7 +176,7 @@ def test_bad_requests_are_refused(settings, placement, split, message):
 
 def test_philly_is_thinned_to_fit(data_dir):
     scenario = load_scenario(trace=data_dir / "traces" / "philly.csv")
-    pool = episode_pool(scenario, "tiresias", "test")
+    pool = episode_pool(scenario, "tiresias", "val")
     windows = [pool.window(episode).runs for episode in range(pool.histories)]
     busy = [runs["gpus"][runs["start_s"] <= 0].sum() for runs in windows]
-    assert 0 < min(busy) < 0.7 * 256 < np.mean(busy) < max(busy) <= 256
+    assert 0 < min(busy) < 0.6 * 256 < np.mean(busy) < max(busy) <= 256

@@ -35,19 +35,19 @@ def test_a_trace_keeps_what_it_states_and_draws_the_rest(tmp_path):
 @pytest.mark.parametrize(("count", "gpus"), [(2000, 100), (2000, 1000), (150, 10)])
 def test_a_trace_that_fits_or_is_short_is_left_alone(count, gpus):
     jobs = steady(count)
-    assert fit_load(jobs, Workload(), gpus) is jobs
+    assert fit_load(jobs, Workload(), gpus, count) is jobs
 
 
 @pytest.mark.parametrize(("gpus", "asked", "load"), [(40, None, 0.85), (1000, 0.75, 0.75)])
 def test_a_trace_is_thinned_or_repeated_to_a_load(gpus, asked, load):
-    fitted = fit_load(steady(2000), Workload(trace_load=asked), gpus)
+    fitted = fit_load(steady(2000), Workload(trace_load=asked), gpus, 2000)
     assert offered_load(fitted, gpus) == pytest.approx(load, rel=0.01)
     assert (np.diff(fitted["submit_s"]) >= 0).all()
     assert len(set(fitted["job_id"])) == len(fitted)
-    again = fit_load(steady(2000), Workload(trace_load=asked), gpus)
+    again = fit_load(steady(2000), Workload(trace_load=asked), gpus, 2000)
     assert (again["job_id"] == fitted["job_id"]).all()
 
 
 def test_too_many_copies_are_refused():
     with pytest.raises(ValueError, match="over the limit"):
-        fit_load(steady(5000), Workload(trace_load=2), 65_536)
+        fit_load(steady(5000), Workload(trace_load=2), 65_536, 5000)

@@ -10,6 +10,7 @@ import numpy as np
 from tf_gym.cluster.fabric import build_fabric
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.scheduling.timeline import History, Timeline
+from tf_gym.scheduling.watchdog import Watchdog
 
 
 class Recording(NamedTuple):
@@ -62,6 +63,7 @@ class Machines(ABC):
         self.running: dict[int, np.ndarray] = {}
         self.left_gpu_s: list[float] = (setup.jobs["gpus"] * setup.jobs["duration_s"]).tolist()
         self.stalled_until_s = [0.0] * len(setup.jobs)
+        self.watchdog = Watchdog(setup.restart_s)
         self._runs: list[list] = []
         self._latest: dict[int, tuple[list, float]] = {}
 
@@ -102,7 +104,9 @@ class Machines(ABC):
         run[2] = self.now_s
         del self.running[job]
         undone_gpu_s = max(0.0, self._halt(job))
-        self.left_gpu_s[job] = min(self.left_gpu_s[job], undone_gpu_s / work_scale)
+        before_gpu_s = self.left_gpu_s[job]
+        self.left_gpu_s[job] = min(before_gpu_s, undone_gpu_s / work_scale)
+        self.watchdog.stopped(self.left_gpu_s[job] < before_gpu_s * (1 - 1e-12))
         return undone_gpu_s
 
     @abstractmethod
@@ -184,14 +188,17 @@ def play(
         done = machines.advance(until_s)
         for job in done:
             pieces = machines.running[job]
+            machines.watchdog.clear(machines.now_s)
             machines.stop(job)
             scheduler.finish(job, pieces)
             finished += 1
             if report and finished % (total // 100 + 1) == 0:
                 report(finished / total)
         while submit_s[arrived] <= machines.now_s:
+            machines.watchdog.clear(machines.now_s)
             scheduler.submit(arrived)
             arrived += 1
         if done or machines.now_s >= until_s:
+            machines.watchdog.called(machines.now_s)
             wake_s = scheduler.decide(machines)
     return machines.history()

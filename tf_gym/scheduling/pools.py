@@ -4,29 +4,31 @@ import functools
 import math
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.scheduling.custom import Custom, find_placement
 from tf_gym.scheduling.futures import Past
-from tf_gym.scheduling.history import History, cut_windows, place_timeline, queue_timeline
+from tf_gym.scheduling.history import cut_windows, place_timeline, queue_timeline
 from tf_gym.scheduling.moments import BusyTime, steady_until_s
-from tf_gym.support.errors import InputError, unknown
+from tf_gym.support.errors import InputError
 from tf_gym.workload.generators import make_generator
 from tf_gym.workload.jobs import MAX_JOBS
 from tf_gym.workload.runs import Window
+from tf_gym.workload.splits import split_number
 
-SPLITS = ("train", "val", "test")
+if TYPE_CHECKING:
+    from tf_gym.scheduling.traces import UsableJobs
+
 MOMENTS = 32
 # Covers the time in which an episode settles before its stack fills: some seconds and one step.
 MARGIN_S = 30.0
 # Of a generated history: this many mean durations warm it up, and as many again hold its moments.
 WARM_UP_DURATIONS = 50
-# A trace's blocks go to the splits in turn. Five shares no factor with a week.
-BLOCK_SPLITS = ("train", "val", "train", "test", "train")
-SHORTEST_BLOCK_S, MOST_BLOCKS = 3600, 160
+# A split's part of a trace is cut into blocks of time, each of which counts as a history.
+SHORTEST_BLOCK_S, MOST_BLOCKS = 3600, {"train": 96, "val": 32, "test": 32}
 
 
 class EpisodePool:
@@ -71,8 +73,7 @@ def episode_pool(scenario: Scenario, placement: Any, split: str) -> EpisodePool:
         ValueError: A name is unknown, or the trace has no job that this cluster can run.
     """
     placement = find_placement(placement)
-    if split not in SPLITS:
-        raise unknown("split", split, SPLITS)
+    split_number(split)
     if scenario.workload.trace is None:
         return _generated_pool(scenario, placement, split)
     return _trace_pool(scenario, placement, split, _stamp(scenario.workload.trace))
@@ -111,7 +112,7 @@ def _generated_jobs(
     scenario: Scenario, split: str, count: int, index: int
 ) -> tuple[np.ndarray, np.random.Generator]:
     """A history's jobs, and the generator as they leave it."""
-    rng = np.random.default_rng([SPLITS.index(split), index])
+    rng = np.random.default_rng([split_number(split), index])
     return make_generator(scenario).draw(rng, count, warm=True), rng
 
 
@@ -140,24 +141,24 @@ def _stamp(path: str) -> tuple[int, ...]:
 def _trace_pool(
     scenario: Scenario, placement: str | Custom, split: str, stamp: tuple[int, ...]
 ) -> EpisodePool:
-    history, past, skipped = _trace_history(scenario, placement, stamp)
-    busy = BusyTime(history.timeline, -np.inf, steady_until_s(history))
-    span_s, turn = _span_s(scenario), len(BLOCK_SPLITS)
-    blocks = int(np.clip(busy.total_s / SHORTEST_BLOCK_S, turn, MOST_BLOCKS)) // turn * turn
-    ours = [block for block in range(blocks) if BLOCK_SPLITS[block % turn] == split]
-
-    def build(index: int) -> list[Window]:
-        rng = np.random.default_rng(ours[index])
-        return cut_windows(history, busy.moments(rng, MOMENTS, span_s, ours[index], blocks), span_s)
-
-    return EpisodePool(len(ours), build, lambda _: past, skipped)
-
-
-@functools.lru_cache(maxsize=3)
-def _trace_history(
-    scenario: Scenario, placement: str | Custom, stamp: tuple[int, ...]
-) -> tuple[History, Past, dict[str, int]]:
     # An environment without a trace should not wait for the readers to load.
-    from tf_gym.scheduling.traces import trace_history
+    from tf_gym.scheduling.traces import split_history
 
-    return trace_history(scenario, placement)
+    usable = _usable_jobs(scenario, placement == "recorded", stamp)
+    history, past = split_history(usable, scenario, placement, split)
+    busy = BusyTime(history.timeline, -np.inf, steady_until_s(history))
+    span_s = _span_s(scenario)
+    blocks = int(np.clip(busy.total_s / SHORTEST_BLOCK_S, 1, MOST_BLOCKS[split]))
+
+    def build(block: int) -> list[Window]:
+        rng = np.random.default_rng([split_number(split), block])
+        return cut_windows(history, busy.moments(rng, MOMENTS, span_s, block, blocks), span_s)
+
+    return EpisodePool(blocks, build, lambda _: past, usable.skipped)
+
+
+@functools.lru_cache(maxsize=2)
+def _usable_jobs(scenario: Scenario, recorded: bool, stamp: tuple[int, ...]) -> "UsableJobs":
+    from tf_gym.scheduling.traces import usable_jobs
+
+    return usable_jobs(scenario, recorded)

@@ -1,5 +1,10 @@
 """A trace's history on a given cluster."""
 
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+
 from tf_gym.cluster.fabric import build_fabric
 from tf_gym.importers.trace import read_trace
 from tf_gym.scenario.scenario import Scenario
@@ -7,48 +12,73 @@ from tf_gym.scenario.scheduling import Scheduling
 from tf_gym.scheduling.custom import Custom
 from tf_gym.scheduling.futures import Past
 from tf_gym.scheduling.history import History, place_timeline, queue_timeline
-from tf_gym.scheduling.interface import Setup, play
+from tf_gym.scheduling.interface import Recording, Setup, play
 from tf_gym.scheduling.nominal import NominalMachines
 from tf_gym.scheduling.recorded import Recorded, match_recording, nothing_recorded
 from tf_gym.support.errors import InputError
 from tf_gym.workload.fitting import drop_oversized, fit_load, trace_jobs, warn_of_skips
+from tf_gym.workload.splits import in_split
 
 
-def trace_history(
-    scenario: Scenario, placement: str | Custom
-) -> tuple[History, Past, dict[str, int]]:
-    """Plays the scenario's trace. Returns its history, its `Past`, and skipped jobs by reason.
+class UsableJobs(NamedTuple):
+    """The jobs of a whole trace that a cluster can run.
+
+    Attributes:
+        jobs: A table of `JOB`s, whose ids are their positions in the trace.
+        trace_jobs: The length of the trace.
+        recording: Their real starts and nodes, if they keep those.
+        skipped: The other jobs, counted by reason.
+    """
+
+    jobs: np.ndarray
+    trace_jobs: int
+    recording: Recording | None
+    skipped: dict[str, int]
+
+
+def usable_jobs(scenario: Scenario, recorded: bool) -> UsableJobs:
+    """Reads the scenario's trace. With `recorded`, its jobs must have starts and hosts.
 
     A trace that was recorded on this cluster keeps its real start times under every placement,
     so that `recorded` and the others are compared on the same jobs.
     """
     workload, fabric = scenario.workload, build_fabric(scenario.cluster)
-    if placement == "recorded" and workload.trace_load is not None:
+    if recorded and workload.trace_load is not None:
         raise InputError("'recorded' cannot change a trace's load. Unset workload.trace_load.")
-    trace = read_trace(str(workload.trace))
+    trace, recording = read_trace(str(workload.trace)), None
     jobs, skipped = drop_oversized(trace_jobs(trace, scenario), fabric.gpus)
-    matched, recording, unmatched = match_recording(trace, jobs, fabric)
-    if placement == "recorded" or (2 * len(matched) > len(jobs) and workload.trace_load is None):
+    matched, found, unmatched = match_recording(trace, jobs, fabric)
+    if recorded or (2 * len(matched) > len(jobs) and workload.trace_load is None):
         if not len(matched):
             raise nothing_recorded(unmatched)
-        setup = Setup(scenario, matched, nominal=True, recording=recording)
-        history = play(Recorded(setup), NominalMachines(setup))
-        jobs, timeline, skipped = matched, history.timeline, skipped | unmatched
-        # A queue that never preempts gives the record again, if jobs arrive when they started.
-        started = jobs[timeline.job]
-        started["submit_s"] = timeline.start_s
-        past = Past(started, Scheduling(queue_thresholds_gpu_s=()))
-        if placement == "compacting":
-            history = _compacted_record(history, past, scenario)
-        elif placement != "recorded":
-            history = place_timeline(jobs, timeline, scenario, placement)
-    else:
-        jobs = fit_load(jobs, workload, fabric.gpus)
-        timeline = queue_timeline(jobs, fabric.gpus, scenario.scheduling)
-        past = Past(jobs, scenario.scheduling)
-        history = place_timeline(jobs, timeline, scenario, placement)
+        jobs, recording, skipped = matched, found, skipped | unmatched
     warn_of_skips(str(workload.trace), skipped)
-    return history, past, trace.skipped | skipped
+    return UsableJobs(jobs, len(trace), recording, trace.skipped | skipped)
+
+
+def split_history(
+    usable: UsableJobs, scenario: Scenario, placement: str | Custom, split: str
+) -> tuple[History, Past]:
+    """Plays one split's jobs, and no others, from an empty cluster."""
+    ours = in_split(usable.jobs["job_id"], usable.trace_jobs, split, str(scenario.workload.trace))
+    jobs, gpus = usable.jobs[ours], scenario.cluster.gpus
+    if usable.recording is None:
+        jobs = fit_load(jobs, scenario.workload, gpus, usable.trace_jobs)
+        timeline = queue_timeline(jobs, gpus, scenario.scheduling)
+        return place_timeline(jobs, timeline, scenario, placement), Past(jobs, scenario.scheduling)
+    start_s, nodes = usable.recording
+    recording = Recording(list(compress(start_s, ours)), list(compress(nodes, ours)))
+    setup = Setup(scenario, jobs, nominal=True, recording=recording)
+    history = play(Recorded(setup), NominalMachines(setup))
+    # A queue that never preempts gives the record again, if jobs arrive when they started.
+    started = jobs[history.timeline.job]
+    started["submit_s"] = history.timeline.start_s
+    past = Past(started, Scheduling(queue_thresholds_gpu_s=()))
+    if placement == "compacting":
+        history = _compacted_record(history, past, scenario)
+    elif placement != "recorded":
+        history = place_timeline(jobs, history.timeline, scenario, placement)
+    return history, past
 
 
 def _compacted_record(record: History, past: Past, scenario: Scenario) -> History:

@@ -106,19 +106,32 @@ def warn_of_skips(path: str, skipped: dict[str, int]) -> None:
 
 
 def offered_load(jobs: np.ndarray, cluster_gpus: int) -> float:
-    """The share of the cluster that the jobs would use, until the last ends, if none waited."""
-    span_s = (jobs["submit_s"] + jobs["duration_s"]).max() - jobs["submit_s"][0]
-    return float((jobs["gpus"] * jobs["duration_s"]).sum() / (cluster_gpus * span_s))
+    """The share of the cluster that the jobs would use while they arrive, if none waited.
+
+    If most of their GPU time comes later, as in a batch, it is their share until the last ends.
+    """
+    submit_s, gpus, duration_s = jobs["submit_s"], jobs["gpus"], jobs["duration_s"]
+    until_s, gpu_s = submit_s[-1], gpus @ np.minimum(duration_s, submit_s[-1] - submit_s)
+    if gpu_s < gpus @ duration_s / 2:
+        until_s, gpu_s = (submit_s + duration_s).max(), gpus @ duration_s
+    return float(gpu_s / (cluster_gpus * (until_s - submit_s[0])))
 
 
-def fit_load(jobs: np.ndarray, workload: Workload, cluster_gpus: int) -> np.ndarray:
-    """Brings a trace to `trace_load` if that is set, or down to `load` if it overloads the cluster.
+def fit_load(
+    jobs: np.ndarray, workload: Workload, cluster_gpus: int, trace_jobs: int
+) -> np.ndarray:
+    """Brings jobs to `trace_load` if that is set, or down to `load` if they overload the cluster.
 
-    Copies of the trace, each turned round in time by a random amount, raise the load. A random
+    Copies of the jobs, each turned round in time by a random amount, raise the load. A random
     choice of the last copy's jobs makes up the rest. The draws are the same every time.
+
+    Args:
+        jobs: Some consecutive jobs of a trace.
+        workload, cluster_gpus: What they must fit.
+        trace_jobs: The length of the whole trace. Copies take ids beyond it.
     """
     load = offered_load(jobs, cluster_gpus)
-    if workload.trace_load is None and (load <= 1 or len(jobs) < FEWEST_JOBS_TO_THIN):
+    if workload.trace_load is None and (load <= 1 or trace_jobs < FEWEST_JOBS_TO_THIN):
         return jobs
     factor = (workload.trace_load or workload.load) / load
     copies = math.ceil(factor)
@@ -130,7 +143,7 @@ def fit_load(jobs: np.ndarray, workload: Workload, cluster_gpus: int) -> np.ndar
     rng = np.random.default_rng(0)
     first_s, span_s = jobs["submit_s"][0], np.ptp(jobs["submit_s"])
     tiled = np.tile(jobs, (copies, 1))
-    tiled["job_id"] += (jobs["job_id"].max() + 1) * np.arange(copies)[:, None]
+    tiled["job_id"] += trace_jobs * np.arange(copies)[:, None]
     if span_s > 0:
         turn_s = rng.uniform(0, span_s, (copies - 1, 1))
         tiled["submit_s"][1:] = first_s + (jobs["submit_s"] - first_s + turn_s) % span_s
