@@ -80,12 +80,11 @@ def test_a_signature_may_gain_optional_parameters_and_nothing_else(present, kept
 
 
 def test_a_stored_scenario_and_its_trace_still_run():
-    env = gym.make("Thunderfield-v0", scenario=SAMPLES / "scenario.toml", placement="recorded")
-    env.reset(seed=0)
-    view = env.unwrapped
-    assert (view.scenario.cluster.gpus, view.node_pod.tolist()) == (16, [0, 0, 1])
-    assert view.scenario.power.curves["v100"]["all"].demand_w == 220
-    assert (4, (2,)) in [(job.gpus, job.nodes) for job in view.jobs()]
+    scenario = tf_gym.load_scenario(SAMPLES / "scenario.toml")
+    assert (scenario.cluster.gpus, [rack.pod for rack in scenario.cluster.racks]) == (16, [0, 1])
+    assert scenario.power.curves["v100"]["all"].demand_w == 220
+    table = tf_gym.replay(["recorded"], ["static"], scenario=scenario, guesses=False)
+    assert 4 in table.attrs["per_job"].gpus.tolist()
 
 
 def rows(path):

@@ -57,7 +57,8 @@ def play(shares: np.ndarray) -> Outcome:
     with tempfile.TemporaryDirectory() as folder:
         trace, schedule = Path(folder, "jobs.csv"), Path(folder, "caps.csv")
         jobs = pd.DataFrame(_JOBS, columns=["model", "gpus"]).assign(submit_s=0, duration_s=1e6)
-        jobs.to_csv(trace, index=False)
+        # The test split is a trace's last fifth, so it gets each job once.
+        pd.concat([jobs] * 5).to_csv(trace, index=False)
         usual_w, usual_work = _episode(trace, None, len(shares))
         # Outside the event, a cap that never binds.
         caps_w = np.where(event, shares, 10) * usual_w.mean()
@@ -80,7 +81,7 @@ def _episode(trace: Path, schedule: Path | None, minutes: int) -> np.ndarray:
         "control": {"step_s": _MINUTE_S, "episode_steps": minutes},
         "power": {"host_w_per_gpu": 0, "switch_w": 0, "site_cap": schedule},
     }
-    env = gym.make("ThunderfieldSite-v0", scenario=scenario, trace=trace).unwrapped
+    env = gym.make("ThunderfieldSite-v0", scenario=scenario, trace=trace, split="test").unwrapped
     env.reset(options={"episode": 0})
     infos = [env.step(env.noop_action())[4] for _ in range(minutes)]
     if (env.gpu_owners() < 0).any():

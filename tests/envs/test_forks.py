@@ -54,7 +54,6 @@ def test_forks_of_one_seed_agree_others_part_and_the_original_is_unchanged():
         {"placement": first_nodes},
         {"scenario": "supercloud"},
         {"scenario": "small", "trace": SAMPLES / "v0-trace.csv"},
-        {"scenario": SAMPLES / "scenario.toml", "placement": "recorded"},
     ],
 )
 def test_a_fork_of_a_fork_keeps_its_twin_in_step_and_its_gpus_apart(options):

@@ -118,7 +118,9 @@ def test_copies_of_a_model_and_a_gpu_give_the_catalogues_results(brief, spelt_ou
 
 
 def test_a_trace_can_name_a_scenarios_model_and_its_figures_count(tmp_path):
-    (tmp_path / "jobs.csv").write_text("submit_s,gpus,duration_s,model\n0,1,90000,My-Net\n")
+    (tmp_path / "jobs.csv").write_text(
+        "submit_s,gpus,duration_s,model\n" + "0,1,90000,My-Net\n" * 10
+    )
     own = {
         "models": {"mynet": {"like": "gpt2", "compute_s": 0.5}},
         "gpus": {"big": {"like": "a100", "default_w": 1000, "speed": 2}},
@@ -129,7 +131,7 @@ def test_a_trace_can_name_a_scenarios_model_and_its_figures_count(tmp_path):
     env.reset(seed=0)
     env.step(env.noop_action())
     # An A100 draws all of its limit on a language model, and so does one stretched to 1,000 W.
-    assert [(job.model, round(job.energy_j)) for job in env.jobs()] == [("mynet", 1000)]
+    assert [(job.model, round(job.energy_j)) for job in env.jobs()] == [("mynet", 1000)] * 6
 
 
 @pytest.mark.parametrize(

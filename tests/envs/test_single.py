@@ -127,7 +127,9 @@ def test_a_trace_skips_oversized_jobs_aloud_and_an_empty_one_is_refused(tmp_path
     (tmp_path / "empty.csv").write_text(header)
     with pytest.raises(ValueError, match=r"empty\.csv"):
         gym.make("Thunderfield-v0", trace=tmp_path / "empty.csv")
-    (tmp_path / "jobs.csv").write_text(header + "a,0,16,9000\nb,0,512,9000\n")
+    (tmp_path / "jobs.csv").write_text(
+        header + "".join(f"{k},0,{512 if k else 16},9000\n" for k in range(10))
+    )
     with pytest.warns(UserWarning, match="larger than the cluster"):
         env = gym.make("Thunderfield-v0", trace=tmp_path / "jobs.csv")
     env.reset(seed=0)

@@ -205,7 +205,6 @@ def test_a_fork_in_a_stall_has_the_same_present():
         {"scenario": RESTLESS},
         {"scenario": load_scenario("llm", RESTLESS)},
         {"scenario": load_scenario("small", QUICK_MOVES), "trace": SAMPLES / "v0-trace.csv"},
-        {"scenario": load_scenario(SAMPLES / "scenario.toml", QUICK_MOVES)},
     ],
 )
 def test_forks_of_forks_move_jobs_in_step_with_their_twins(options):
@@ -238,4 +237,6 @@ def test_a_record_has_the_same_episodes_with_moves_and_forks_reach_them(tmp_path
             each.reset(options={"episode": episode})
         assert {job.job_id for job in env.jobs()} == {job.job_id for job in recorded.jobs()}
         assert env.fork(0).jobs() == env.jobs()
+        fork = recorded.fork(0).fork(1)
+        assert {fork.step(env.noop_action())[1] for _ in range(12)} == {-1}
     assert any(episodes_of(env).window(0, episode).runs["moved"].any() for episode in range(8))

@@ -28,7 +28,7 @@ def two_gpus(tmp_path):
     Under a limit of L watts a GPU draws L, and works at L / 400 of its speed.
     """
     trace, schedule = tmp_path / "jobs.csv", tmp_path / "caps.csv"
-    trace.write_text("submit_s,gpus,duration_s,model\n" + "0,1,1000000,gpt2\n" * 2)
+    trace.write_text("submit_s,gpus,duration_s,model\n" + "0,1,1000000,gpt2\n" * 10)
 
     def make(caps=None, engine="exact", notice_s=30, hold=1, **control):
         power = {"host_w_per_gpu": 0, "switch_w": 0}
@@ -39,6 +39,7 @@ def two_gpus(tmp_path):
         control = {"limit_delay_s": 0, "limit_slew_per_s": 1} | control
         scenario = paper_scenario([[2]], power=power, control=control)
         options = {"scenario": scenario, "trace": trace, "engine": engine, "hold": hold}
-        return gym.make("ThunderfieldSite-v0", **options).unwrapped
+        # The test split is the last two of the ten jobs.
+        return gym.make("ThunderfieldSite-v0", split="test", **options).unwrapped
 
     return make

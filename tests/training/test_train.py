@@ -123,7 +123,7 @@ def test_bad_arguments_are_explained_and_leave_no_folder(tmp_path, options, mess
 
 
 def test_a_default_variation_too_small_for_a_trace_is_named(tmp_path):
-    (tmp_path / "jobs.csv").write_text("submit_s,gpus,duration_s\n0,128,3000\n")
+    (tmp_path / "jobs.csv").write_text("submit_s,gpus,duration_s\n" + "0,128,3000\n" * 10)
     scenario = tf_gym.load_scenario(trace=tmp_path / "jobs.csv")
     with pytest.raises(ValueError, match=r"variation.*nodes_per_rack.*\[\[variations\]\]"):
         tf_gym.train("ppo", tmp_path / "run", scenario=scenario)
