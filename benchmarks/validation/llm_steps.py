@@ -9,7 +9,7 @@ import pandas as pd
 from benchmarks import page
 from tf_gym.calibration.steps import fit_steps, predict_steps_s
 from tf_gym.cli.calibrate_steps import NO_SITE
-from tf_gym.importers.step_runs import Run
+from tf_gym.importers.step_runs import LlmRun
 from tf_gym.scenario.llms import LLMS, Llm
 from tf_gym.scenario.loading import load_scenario
 from tf_gym.scenario.step_times import ASSUMED_STEP_TIMES, StepTimes, default_step_times
@@ -33,10 +33,10 @@ MPT = {
 # Large microbatches, with flash attention and no tensor degree, cannot show these.
 NOT_IN_FOUNDRY = {"score_bytes", "launch_s", "tensor_cost"}
 
-Predictor = Callable[[Sequence[Run], Sequence[Run]], np.ndarray]
+Predictor = Callable[[Sequence[LlmRun], Sequence[LlmRun]], np.ndarray]
 
 
-def vtrain_runs(data: Path, part: str) -> list[Run]:
+def vtrain_runs(data: Path, part: str) -> list[LlmRun]:
     """Megatron-DeepSpeed on A100s: "multi" across nodes, or "single" inside one."""
     table = pd.read_csv(data / f"steptime/vtrain/ground_truth_{part}.csv").iloc[:, -11:]
     keys = ("global_batch", "micro_batch", "hidden", "heads", "layers", "seq_len", "tp")
@@ -44,11 +44,11 @@ def vtrain_runs(data: Path, part: str) -> list[Run]:
     for gpus, *values, _dp, pp, step_ms in table.itertuples(index=False):
         shape = dict(zip(keys, values, strict=True))
         llm = Llm(**shape, pp=pp, recompute="full", flash_attention=False)
-        runs.append(Run(llm, "a100", gpus, NODE_GPUS, VTRAIN_GBPS, step_ms / 1e3))
+        runs.append(LlmRun(llm, "a100", gpus, NODE_GPUS, VTRAIN_GBPS, step_ms / 1e3))
     return runs
 
 
-def foundry_runs(data: Path, gpu: str) -> list[Run]:
+def foundry_runs(data: Path, gpu: str) -> list[LlmRun]:
     """llm-foundry's 16-bit runs under FSDP."""
     table = pd.read_csv(data / "steptime/llm-foundry/mpt_fsdp.csv")
     runs = []
@@ -65,11 +65,11 @@ def foundry_runs(data: Path, gpu: str) -> list[Run]:
             sharding="fsdp",
         )
         step_s = row.global_batch_tokens / row.tokens_per_s
-        runs.append(Run(llm, gpu, row.gpus, NODE_GPUS, NIC_GBPS[gpu], step_s))
+        runs.append(LlmRun(llm, gpu, row.gpus, NODE_GPUS, NIC_GBPS[gpu], step_s))
     return runs
 
 
-def torchtitan_runs(data: Path) -> list[Run]:
+def torchtitan_runs(data: Path) -> list[LlmRun]:
     """torchtitan's 16-bit runs of Llama 3.1, on H100s that were limited to 500 W."""
     table = pd.read_csv(data / "steptime/torchtitan/h100_500w.csv")
     runs = []
@@ -78,11 +78,11 @@ def torchtitan_runs(data: Path) -> list[Run]:
         split = {"tp": row.tp, "pp": row.pp, "sharding": "fsdp", "sequence_parallel": True}
         llm = Llm(like=row.model.replace("3.1", "3"), recompute=row.recompute, **batches, **split)
         step_s = llm.global_batch * llm.seq_len / (row.tokens_per_s_gpu * row.gpus)
-        runs.append(Run(llm, "h100", row.gpus, NODE_GPUS, NIC_GBPS["h100"], step_s))
+        runs.append(LlmRun(llm, "h100", row.gpus, NODE_GPUS, NIC_GBPS["h100"], step_s))
     return runs
 
 
-def all_runs(data: Path) -> dict[str, list[Run]]:
+def all_runs(data: Path) -> dict[str, list[LlmRun]]:
     """Each set that is fitted by itself."""
     return {
         "vTrain, across nodes": vtrain_runs(data, "multi"),
@@ -98,13 +98,13 @@ def derived_defaults(data: Path, gpu: str) -> StepTimes:
     return fitted.model_copy(update=ASSUMED_STEP_TIMES.model_dump(include=NOT_IN_FOUNDRY))
 
 
-def by_fit(known: Sequence[Run], asked: Sequence[Run]) -> np.ndarray:
+def by_fit(known: Sequence[LlmRun], asked: Sequence[LlmRun]) -> np.ndarray:
     """The fit leans on the assumed constants, since the defaults have seen some of these runs."""
     constants = fit_steps(known, SITE, ASSUMED_STEP_TIMES).constants
     return predict_steps_s(asked, SITE, {known[0].gpu: constants})
 
 
-def by_constant_mfu(known: Sequence[Run], asked: Sequence[Run]) -> np.ndarray:
+def by_constant_mfu(known: Sequence[LlmRun], asked: Sequence[LlmRun]) -> np.ndarray:
     """Every run does as many of its model's operations a second as the median known one."""
     rate = np.median([model_flops(run.llm) / run.gpus / run.step_s for run in known])
     return np.array([model_flops(run.llm) / run.gpus / rate for run in asked])
@@ -116,7 +116,7 @@ def model_flops(llm: Llm) -> float:
     return llm.global_batch * llm.seq_len * (llm.layers * layer + 6 * llm.embedding_weights)
 
 
-def left_out_errors(runs: Sequence[Run], predict: Predictor) -> list[float]:
+def left_out_errors(runs: Sequence[LlmRun], predict: Predictor) -> list[float]:
     """Predicts each size of model from all the others."""
     errors = []
     for size in sorted({run.llm.parameters for run in runs}):
@@ -126,7 +126,7 @@ def left_out_errors(runs: Sequence[Run], predict: Predictor) -> list[float]:
     return errors
 
 
-def default_errors(runs: Sequence[Run]) -> list[float]:
+def default_errors(runs: Sequence[LlmRun]) -> list[float]:
     """With nothing fitted."""
     predicted_s = predict_steps_s(runs, SITE, {runs[0].gpu: default_step_times(runs[0].gpu)})
     return list(predicted_s / [run.step_s for run in runs] - 1)

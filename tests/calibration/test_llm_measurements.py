@@ -6,7 +6,7 @@ import pytest
 from benchmarks import page
 from benchmarks.validation import llm_steps, stage_limits
 from tf_gym.calibration.steps import predict_steps_s
-from tf_gym.importers.step_runs import Run
+from tf_gym.importers.step_runs import LlmRun
 from tf_gym.scenario.gpus import GPUS
 from tf_gym.scenario.llms import LLMS
 from tf_gym.scenario.step_times import default_step_times
@@ -35,7 +35,10 @@ def test_the_defaults_are_a_little_faster_than_torchtitans_limited_gpus(data_dir
 
 @pytest.mark.parametrize("name", LLMS)
 def test_the_catalogue_reaches_a_usual_mfu_on_h100s(name):
-    run, constants = Run(LLMS[name], "h100", 128, 8, 3200.0), {"h100": default_step_times("h100")}
+    run, constants = (
+        LlmRun(LLMS[name], "h100", 128, 8, 3200.0),
+        {"h100": default_step_times("h100")},
+    )
     (step_s,) = predict_steps_s([run], llm_steps.SITE, constants)
     assert 0.33 < llm_steps.model_flops(run.llm) / step_s / 128 / GPUS["h100"].tflops / 1e12 < 0.5
 

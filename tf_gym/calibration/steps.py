@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from tf_gym.compiled.jit import kernel
-from tf_gym.importers.step_runs import Run
+from tf_gym.importers.step_runs import LlmRun
 from tf_gym.scenario.catalogues import gpus_of
 from tf_gym.scenario.cluster import RING_FORMS
 from tf_gym.scenario.scenario import Scenario
@@ -62,7 +62,7 @@ class StepFit:
 
 
 def predict_steps_s(
-    runs: Sequence[Run], site: Scenario, constants: Mapping[str, StepTimes]
+    runs: Sequence[LlmRun], site: Scenario, constants: Mapping[str, StepTimes]
 ) -> np.ndarray:
     """(runs,) Each one's step, alone on the fewest nodes. `constants` are by GPU."""
     steps_s = np.empty(len(runs))
@@ -72,7 +72,7 @@ def predict_steps_s(
     return steps_s
 
 
-def fit_steps(runs: Sequence[Run], site: Scenario, typical: StepTimes) -> StepFit:
+def fit_steps(runs: Sequence[LlmRun], site: Scenario, typical: StepTimes) -> StepFit:
     """Fits runs on one GPU, leaning on `typical` wherever they say little.
 
     The misses are of logarithms, and follow Student's t, so that an outlier has little pull.
@@ -108,7 +108,7 @@ def fit_steps(runs: Sequence[Run], site: Scenario, typical: StepTimes) -> StepFi
 class _Steps:
     """The step times of some runs, as a function of the constants."""
 
-    def __init__(self, runs: Sequence[Run], site: Scenario) -> None:
+    def __init__(self, runs: Sequence[LlmRun], site: Scenario) -> None:
         hardware = gpus_of(site)
         self._ring_over = RING_FORMS.index(site.cluster.ring_over)
         self._layers = np.concatenate([run.llm.stage_layers for run in runs])

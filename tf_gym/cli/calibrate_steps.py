@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from tf_gym.calibration.steps import StepFit
-    from tf_gym.importers.step_runs import Run
+    from tf_gym.importers.step_runs import LlmRun
 
 # What is assumed where there is no scenario yet.
 NO_SITE = {"cluster": {"ring_over": "nccl"}}
@@ -79,7 +79,7 @@ def steps(
         say_site(into, site)
 
 
-def _prediction(run: "Run", step_s: float) -> dict[str, Any]:
+def _prediction(run: "LlmRun", step_s: float) -> dict[str, Any]:
     llm = run.llm
     degrees = {"tp": llm.tp, "pp": llm.pp, "dp": run.gpus // (llm.tp * llm.pp)}
     rates = {"step_s": step_s, "tokens_per_s": llm.global_batch * llm.seq_len / step_s}
@@ -107,7 +107,7 @@ def _print_tables(fits: Mapping[str, "StepFit"], predictions: Sequence[Mapping[s
         )
 
 
-def _fit_error(file: Path, runs: Sequence["Run"], fitted_s: "np.ndarray") -> dict[str, float]:
+def _fit_error(file: Path, runs: Sequence["LlmRun"], fitted_s: "np.ndarray") -> dict[str, float]:
     import numpy as np
 
     from tf_gym.importers.step_runs import name_lines
@@ -129,7 +129,7 @@ def _fit_error(file: Path, runs: Sequence["Run"], fitted_s: "np.ndarray") -> dic
     return error
 
 
-def _traits(run: "Run") -> set[str]:
+def _traits(run: "LlmRun") -> set[str]:
     """What a run has that only other such runs can measure."""
     has = {
         "flash attention": run.llm.flash_attention,
@@ -142,7 +142,7 @@ def _traits(run: "Run") -> set[str]:
 
 
 def _warn_of_guesses(
-    file: Path, runs: Sequence["Run"], asked: Sequence["Run"], site: Scenario
+    file: Path, runs: Sequence["LlmRun"], asked: Sequence["LlmRun"], site: Scenario
 ) -> None:
     for gpu in dict.fromkeys(run.gpu for run in asked):
         seen = [_traits(run) for run in runs if run.gpu == gpu]

@@ -28,7 +28,7 @@ from tf_gym.tasks.task import Task
 from tf_gym.telemetry.commands import Commands
 from tf_gym.telemetry.readings import Telemetry
 from tf_gym.telemetry.totals import JobTotals
-from tf_gym.workload.runs import PIECE, RUN, Piece, Run
+from tf_gym.workload.runs import PIECE, RUN, JobRun, Piece
 
 # Jobs start at random phases as if alone, and need a moment to fall into step with each other.
 SETTLING_S = 7.0
@@ -152,7 +152,7 @@ def _play(
 
 @inline
 def _step(
-    task: Task, engine: Engine, e: Episode, runs: Table[Run], pieces: Table[Piece], held: bool
+    task: Task, engine: Engine, e: Episode, runs: Table[JobRun], pieces: Table[Piece], held: bool
 ) -> float:
     """Simulates one step of `e.action`. Returns its reward."""
     own, twin, board = World(e.own), World(e.twin), e.board
@@ -171,7 +171,9 @@ def _step(
 
 
 @inner
-def _begin(task: Task, engine: Engine, e: Episode, runs: Table[Run], pieces: Table[Piece]) -> None:
+def _begin(
+    task: Task, engine: Engine, e: Episode, runs: Table[JobRun], pieces: Table[Piece]
+) -> None:
     """Starts the running jobs and fills the stack without control."""
     head, w = e.head, World(e.own)
     engine.restart(w, head.seed)
@@ -192,7 +194,7 @@ def _begin(task: Task, engine: Engine, e: Episode, runs: Table[Run], pieces: Tab
 
 @inner
 def _run_interval(
-    task: Task, engine: Engine, e: Episode, runs: Table[Run], pieces: Table[Piece], twinned: bool
+    task: Task, engine: Engine, e: Episode, runs: Table[JobRun], pieces: Table[Piece], twinned: bool
 ) -> None:
     """Advances to the next reading, following the history on the way, and takes that reading."""
     own, twin, t = World(e.own), World(e.twin), Telemetry(e.telemetry)
@@ -235,7 +237,7 @@ def _end_step_under_cap(engine: Engine, e: Episode, twinned: bool) -> None:
 
 @inner
 def _change_jobs(
-    task: Task, engine: Engine, e: Episode, runs: Table[Run], pieces: Table[Piece], twinned: bool
+    task: Task, engine: Engine, e: Episode, runs: Table[JobRun], pieces: Table[Piece], twinned: bool
 ) -> None:
     """Stops and starts the jobs whose time has come."""
     own, twin, first = World(e.own), World(e.twin), e.head.next_run
@@ -264,7 +266,7 @@ def _change_jobs(
 
 
 @inline
-def _carried_on_by(runs: Table[Run], job_id: int) -> int:
+def _carried_on_by(runs: Table[JobRun], job_id: int) -> int:
     """The run that a job moves to, or −1."""
     for r in range(len(runs)):
         if runs[r].moved and runs[r].job_id == job_id:

@@ -70,7 +70,7 @@ _COUNTS = [name for name in _REQUIRED | _OPTIONAL if name not in ("gpu", "nic_gb
 
 
 @dataclass(frozen=True)
-class Run:
+class LlmRun:
     """One row.
 
     Attributes:
@@ -90,7 +90,7 @@ class Run:
     line: int = 0
 
 
-def read_runs(path: PathLike, site: Scenario, *, timed: bool) -> list[Run]:
+def read_runs(path: PathLike, site: Scenario, *, timed: bool) -> list[LlmRun]:
     """Reads the CSV that docs/llms.md describes.
 
     Args:
@@ -129,13 +129,13 @@ def read_runs(path: PathLike, site: Scenario, *, timed: bool) -> list[Run]:
     return runs
 
 
-def name_lines(runs: Sequence[Run]) -> str:
+def name_lines(runs: Sequence[LlmRun]) -> str:
     """Where some runs are, for a message."""
     more = f" and {len(runs) - 5:,} more" if len(runs) > 5 else ""
     return f"line{'s' * (len(runs) > 1)} {', '.join(str(run.line) for run in runs[:5])}{more}"
 
 
-def _run(table: Table, row: int, values: dict[str, Any], node_gpus: int) -> Run:
+def _run(table: Table, row: int, values: dict[str, Any], node_gpus: int) -> LlmRun:
     line = int(table.lines[row])
     given = {key: values[key] for key in Llm.model_fields if values.get(key) is not None}
     llm = Llm.parse(given, f"run in {table.path}, line {line}")
@@ -164,7 +164,7 @@ def _run(table: Table, row: int, values: dict[str, Any], node_gpus: int) -> Run:
             f"is not between {MIN_NIC_GBPS:g} and {MAX_NIC_GBPS:,.0f}. Give the Gb/s of all a "
             "node's NICs together",
         )
-    return Run(llm, values["gpu"], gpus, node_gpus, nic_gbps, values["step_s"], line)
+    return LlmRun(llm, values["gpu"], gpus, node_gpus, nic_gbps, values["step_s"], line)
 
 
 def _counts(table: Table, name: str) -> list[Any]:

@@ -17,8 +17,8 @@ from tf_gym.sim.build import empty_world
 from tf_gym.sim.collectives import route
 from tf_gym.sim.control import follow
 from tf_gym.sim.groupings import partition
+from tf_gym.sim.indexing import relink, restart
 from tf_gym.sim.launching import add_job
-from tf_gym.sim.roster import relink, restart
 from tf_gym.sim.simulator import hand_placed, read_sensors
 from tf_gym.sim.state import World
 from tf_gym.sim.timing import bucket_count

@@ -1,7 +1,7 @@
 """Booking energy, work and traffic to the totals and to the sensors' counters."""
 
 from tf_gym.compiled.jit import inline
-from tf_gym.sim.records import Job, Slot
+from tf_gym.sim.records import SimJob, Slot
 from tf_gym.sim.state import World
 
 
@@ -16,7 +16,7 @@ def book_idle(w: World) -> None:
 
 
 @inline
-def book(w: World, job: Job, iterations: float, computed_s: float, sensed_s: float) -> None:
+def book(w: World, job: SimJob, iterations: float, computed_s: float, sensed_s: float) -> None:
     """Books a job's energy and work since it was last settled.
 
     Args:
@@ -55,7 +55,7 @@ def book(w: World, job: Job, iterations: float, computed_s: float, sensed_s: flo
 
 
 @inline
-def book_traffic(w: World, job: Job) -> None:
+def book_traffic(w: World, job: SimJob) -> None:
     """Books what a job has sent on each link. Must come before it is routed anew."""
     for u in range(job.first_use, job.first_use + job.uses):
         use = w.use[u]

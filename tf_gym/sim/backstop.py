@@ -8,7 +8,7 @@ import math
 
 from tf_gym.compiled.jit import inline, inner
 from tf_gym.sim.paces import backed_w, job_pace_s, slowdown_and_draw, unthrottled_pace_s
-from tf_gym.sim.records import Job
+from tf_gym.sim.records import SimJob
 from tf_gym.sim.state import World
 
 # The limit is found to a tenth of a watt.
@@ -49,7 +49,7 @@ def _peak_w(w: World, backstop: float) -> float:
 
 
 @inline
-def _job_peak_w(w: World, job: Job, backstop: float) -> float:
+def _job_peak_w(w: World, job: SimJob, backstop: float) -> float:
     """The more of a job's draws while it computes and while it bursts."""
     slowest_s = filling_s = busy_j = waiting_w = drawing_w = 0.0
     for s in range(job.first_slot, job.first_slot + job.nodes):

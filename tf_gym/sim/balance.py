@@ -7,7 +7,7 @@ import math
 
 from tf_gym.compiled.jit import inner
 from tf_gym.sim import draws
-from tf_gym.sim.records import Job
+from tf_gym.sim.records import SimJob
 from tf_gym.sim.state import World
 
 # The weight of a new time in the moving average.
@@ -19,7 +19,7 @@ PROPORTIONAL, INTEGRAL, DERIVATIVE = 0.1, 0.4, 0.02
 
 
 @inner
-def balance_batches(w: World, job: Job) -> None:
+def balance_batches(w: World, job: SimJob) -> None:
     """Between iterations, moves each slot's `batch` towards equal compute times."""
     if job.stages:
         return  # An LLM's microbatches are all of one size.

@@ -4,14 +4,14 @@ from tf_gym.compiled.jit import inline, inner
 from tf_gym.scenario.cluster import OVER_NODES
 from tf_gym.sim.flows import list_members, send_between_groups, send_round_groups, set_largest_flow
 from tf_gym.sim.llm_jobs import route_llm
-from tf_gym.sim.records import Job, Slot
+from tf_gym.sim.records import SimJob, Slot
 from tf_gym.sim.state import World
 from tf_gym.sim.timing import node_s, pipeline_s, ring_hops_s, ring_s
 from tf_gym.support.records import Table
 
 
 @inner
-def route(w: World, job: Job) -> None:
+def route(w: World, job: SimJob) -> None:
     """Lays out an iteration's traffic for the groups that the job's slots name."""
     slots = w.slot[job.first_slot : job.first_slot + job.nodes]
     uses = w.use[job.first_use : job.first_use + job.uses]
@@ -36,7 +36,7 @@ def route(w: World, job: Job) -> None:
 
 
 @inline
-def _time_alone(w: World, job: Job, groups: int, largest: int) -> None:
+def _time_alone(w: World, job: SimJob, groups: int, largest: int) -> None:
     """Sets the burst and the fill time of a routed job that has its links to itself."""
     slots = w.slot[job.first_slot : job.first_slot + job.nodes]
     uses = w.use[job.first_use : job.first_use + job.uses]

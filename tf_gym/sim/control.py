@@ -4,7 +4,7 @@ import math
 
 from tf_gym.compiled.jit import inline, inner
 from tf_gym.sim.groupings import NONE, ask_for, partition
-from tf_gym.sim.records import Job
+from tf_gym.sim.records import SimJob
 from tf_gym.sim.state import World
 from tf_gym.telemetry.commands import Commands, JobCommand
 
@@ -29,7 +29,7 @@ def follow(w: World, commands: Commands) -> None:
 
 
 @inline
-def ask_grouping(w: World, job: Job, commands: Commands, asked: JobCommand) -> None:
+def ask_grouping(w: World, job: SimJob, commands: Commands, asked: JobCommand) -> None:
     """Gives a job its racks' choices. It takes them up between iterations, once they are warm."""
     slots = w.slot[job.first_slot : job.first_slot + job.nodes]
     first, changed = 0, False

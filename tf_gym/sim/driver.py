@@ -12,7 +12,7 @@ from tf_gym.sim.records import GONE
 from tf_gym.sim.state import World
 from tf_gym.support.records import Table
 from tf_gym.telemetry.commands import Commands
-from tf_gym.workload.runs import Piece, Run
+from tf_gym.workload.runs import JobRun, Piece
 
 # What a driver can do. `EXCHANGE` drops the jobs that are gone and launches any runs. `CHANGE`
 # also takes up changes to the other jobs' records, and works out everything afresh.
@@ -27,7 +27,7 @@ def driver(engine: Engine) -> Callable[..., None]:
         operation: int,
         buffer: np.ndarray,
         meter: np.ndarray,
-        runs: Table[Run],
+        runs: Table[JobRun],
         pieces: Table[Piece],
         commands: np.ndarray,
         until_s: float,

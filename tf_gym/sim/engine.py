@@ -6,7 +6,7 @@ from typing import Protocol
 from tf_gym.sim.state import World
 from tf_gym.support.records import Table
 from tf_gym.telemetry.commands import Commands
-from tf_gym.workload.runs import Piece, Run
+from tf_gym.workload.runs import JobRun, Piece
 
 
 class Engine(Hashable, Protocol):
@@ -18,7 +18,7 @@ class Engine(Hashable, Protocol):
     def restart(self, w: World, seed: int) -> None:
         """Empties the cluster and sets the clock to 0. `reindex` follows."""
 
-    def launch(self, w: World, run: Run, pieces: Table[Piece], random_phase: bool) -> None:
+    def launch(self, w: World, run: JobRun, pieces: Table[Piece], random_phase: bool) -> None:
         """Appends a job. `reindex` follows."""
 
     def reindex(self, w: World) -> None:

@@ -1,7 +1,7 @@
 """The flows of a hierarchical all-reduce, and what they put on each link."""
 
 from tf_gym.compiled.jit import inline
-from tf_gym.sim.records import Job, Slot, Use
+from tf_gym.sim.records import SimJob, Slot, Use
 from tf_gym.sim.timing import ring_members
 from tf_gym.support.records import Table
 from tf_gym.telemetry.commands import USUAL_WEIGHT
@@ -64,7 +64,7 @@ def send_between_groups(slots: Table[Slot], uses: Table[Use], size_bytes: float)
 
 
 @inline
-def set_largest_flow(use: Use, between_flow: float, job: Job) -> None:
+def set_largest_flow(use: Use, between_flow: float, job: SimJob) -> None:
     """Works out how link sharing sees a use, from its largest flows in and between groups."""
     # Stages run side by side on different buckets, but one bucket takes them in turn.
     side_by_side = max(use.ring_flow, between_flow)
@@ -74,7 +74,7 @@ def set_largest_flow(use: Use, between_flow: float, job: Job) -> None:
 
 
 @inline
-def take_weight(job: Job, uses: Table[Use]) -> bool:
+def take_weight(job: SimJob, uses: Table[Use]) -> bool:
     """Between iterations, moves a job to the class that it was given. Returns if that is new."""
     if job.weight == job.wanted_weight:
         return False

@@ -6,7 +6,7 @@ same grouping.
 
 from tf_gym.compiled.jit import inline, inner
 from tf_gym.sim.draws import mix
-from tf_gym.sim.records import Job, Slot
+from tf_gym.sim.records import SimJob, Slot
 from tf_gym.sim.state import World
 from tf_gym.support.records import Table
 from tf_gym.telemetry.commands import LAUNCH_RING, POD_GROUP, RACK_GROUP
@@ -38,7 +38,7 @@ def partition(slots: Table[Slot]) -> int:
 
 
 @inner
-def warm_at_launch(w: World, job: Job) -> None:
+def warm_at_launch(w: World, job: SimJob) -> None:
     """Warms all-pod, all-rack and the launch ring, and leaves the job on the launch ring."""
     slots = w.slot[job.first_slot : job.first_slot + job.nodes]
     bound = w.head.max_group_nodes
@@ -64,7 +64,7 @@ def warm_at_launch(w: World, job: Job) -> None:
 
 
 @inline
-def is_warm(job: Job, key: int) -> bool:
+def is_warm(job: SimJob, key: int) -> bool:
     """Whether the job can switch to a grouping without building it."""
     return (
         (key == job.ring_grouping)
@@ -76,7 +76,7 @@ def is_warm(job: Job, key: int) -> bool:
 
 
 @inline
-def ask_for(w: World, job: Job, key: int) -> None:
+def ask_for(w: World, job: SimJob, key: int) -> None:
     """Records the grouping that a job should use, and starts to build it if it is cold."""
     finish_build(w, job)
     job.wanted = key
@@ -86,7 +86,7 @@ def ask_for(w: World, job: Job, key: int) -> None:
 
 
 @inline
-def finish_build(w: World, job: Job) -> None:
+def finish_build(w: World, job: SimJob) -> None:
     """Moves a grouping whose time is up into the pool, and charges the job its stall."""
     if job.building != NONE and w.head.now_s >= job.built_s - 1e-9:
         # The grouping in use is never the one to go.
@@ -98,7 +98,7 @@ def finish_build(w: World, job: Job) -> None:
 
 
 @inline
-def take_wanted(job: Job, slots: Table[Slot]) -> bool:
+def take_wanted(job: SimJob, slots: Table[Slot]) -> bool:
     """Between iterations, adopts the wanted grouping if it is warm. Returns whether it is new."""
     if not is_warm(job, job.wanted):
         return False

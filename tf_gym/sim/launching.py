@@ -7,21 +7,21 @@ import numpy as np
 from tf_gym.compiled.jit import inner
 from tf_gym.sim import draws, llm_timing
 from tf_gym.sim.collectives import route
+from tf_gym.sim.disturbances import start_rests
 from tf_gym.sim.groupings import warm_at_launch
 from tf_gym.sim.llm_jobs import time_stages
 from tf_gym.sim.paces import STALE, slowest_pace_s, time_alone
 from tf_gym.sim.power import throttle
-from tf_gym.sim.records import STALLED, STEADY, Job
-from tf_gym.sim.spells import start_rests
+from tf_gym.sim.records import STALLED, STEADY, SimJob
 from tf_gym.sim.state import World
 from tf_gym.sim.timing import bucket_count, flat_allreduce_s, iteration_s, nic_share, overlap_share
 from tf_gym.support.records import Byte, Table
 from tf_gym.telemetry.commands import USUAL_WEIGHT
-from tf_gym.workload.runs import Piece, Run
+from tf_gym.workload.runs import JobRun, Piece
 
 
 @inner
-def add_job(w: World, run: Run, pieces: Table[Piece]) -> Job:
+def add_job(w: World, run: JobRun, pieces: Table[Piece]) -> SimJob:
     """Appends a job, `STEADY` or `STALLED`, whose run points into `pieces`."""
     head = w.head
     _wipe(w.job[head.jobs : head.jobs + 1].view(np.uint8))
@@ -62,7 +62,7 @@ def _wipe(raw: Table[Byte]) -> None:
 
 
 @inner
-def _set_ideal_time(w: World, job: Job) -> None:
+def _set_ideal_time(w: World, job: SimJob) -> None:
     """An iteration alone, on the fewest nodes of the cluster's main GPU, at full power."""
     head = w.head
     profile = w.profile[job.model * head.gpu_types + head.ideal_gpu_type]
@@ -101,7 +101,7 @@ def _set_ideal_time(w: World, job: Job) -> None:
 
 
 @inner
-def _fill_slots(w: World, job: Job, run: Run, pieces: Table[Piece]) -> None:
+def _fill_slots(w: World, job: SimJob, run: JobRun, pieces: Table[Piece]) -> None:
     head = w.head
     slots = w.slot[job.first_slot : job.first_slot + job.nodes]
     working = run.gpus - run.idle_gpus
@@ -133,7 +133,7 @@ def _fill_slots(w: World, job: Job, run: Run, pieces: Table[Piece]) -> None:
 
 
 @inner
-def _list_uses(w: World, job: Job) -> None:
+def _list_uses(w: World, job: SimJob) -> None:
     """Lists the links that the job crosses, whatever its grouping: uplinks first, then NICs."""
     slots = w.slot[job.first_slot : job.first_slot + job.nodes]
     first, last = w.node[slots[0].node], w.node[slots[job.nodes - 1].node]
@@ -157,7 +157,7 @@ def _list_uses(w: World, job: Job) -> None:
 
 
 @inner
-def _add_use(w: World, job: Job, link: int, reach: float) -> int:
+def _add_use(w: World, job: SimJob, link: int, reach: float) -> int:
     use = w.use[job.first_use + job.uses]
     use.link, use.carried_bytes = link, 0.0
     use.reach_bytes_per_s = reach * w.link[link].bytes_per_s

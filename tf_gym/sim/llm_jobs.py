@@ -9,7 +9,7 @@ from tf_gym.sim.flows import (
     send_round_groups,
     set_largest_flow,
 )
-from tf_gym.sim.records import Job, Slot
+from tf_gym.sim.records import SimJob, Slot
 from tf_gym.sim.state import World
 
 # A cable that a step does not use still needs a flow, for link sharing to divide by.
@@ -17,7 +17,7 @@ _LEAST_BYTES = 1.0
 
 
 @inner
-def time_stages(w: World, job: Job) -> None:
+def time_stages(w: World, job: SimJob) -> None:
     """Scales each slot's `unit_s`, so far its slowest GPU's spread, to the stages that it holds."""
     slots = w.slot[job.first_slot : job.first_slot + job.nodes]
     rank, longest_s = 0, 0.0
@@ -42,7 +42,7 @@ def time_stages(w: World, job: Job) -> None:
 
 
 @inner
-def route_llm(w: World, job: Job) -> None:
+def route_llm(w: World, job: SimJob) -> None:
     """`route` for an LLM: each stage's own all-reduce, and the sends between stages."""
     slots = w.slot[job.first_slot : job.first_slot + job.nodes]
     uses = w.use[job.first_use : job.first_use + job.uses]
@@ -83,7 +83,7 @@ def route_llm(w: World, job: Job) -> None:
 
 
 @inline
-def _stage_share(job: Job, slot: Slot, stage: int) -> float:
+def _stage_share(job: SimJob, slot: Slot, stage: int) -> float:
     """The share of a stage's GPUs that a slot holds."""
     # In units of 1/stages of a GPU, so that boundaries meet exactly.
     first = max(slot.first_gpu * job.stages, stage * job.gpus)
@@ -92,7 +92,7 @@ def _stage_share(job: Job, slot: Slot, stage: int) -> float:
 
 
 @inline
-def _choose_stage(w: World, job: Job, stage: int) -> int:
+def _choose_stage(w: World, job: SimJob, stage: int) -> int:
     """Lists the slots of one stage's all-reduce. Returns how many groups they make."""
     slots = w.slot[job.first_slot : job.first_slot + job.nodes]
     shards = w.profile[slots[0].profile].llm.shards
@@ -103,7 +103,7 @@ def _choose_stage(w: World, job: Job, stage: int) -> int:
 
 
 @inline
-def _send_between_stages(w: World, job: Job, gpu_bytes: float, chunks: int) -> None:
+def _send_between_stages(w: World, job: SimJob, gpu_bytes: float, chunks: int) -> None:
     """Each GPU exchanges so much with its peer in the next stage."""
     slots = w.slot[job.first_slot : job.first_slot + job.nodes]
     uses = w.use[job.first_use : job.first_use + job.uses]

@@ -4,7 +4,7 @@ import math
 
 from tf_gym.compiled.jit import inline
 from tf_gym.sim.power import throttle
-from tf_gym.sim.records import Job, Node, Slot
+from tf_gym.sim.records import Node, SimJob, Slot
 from tf_gym.sim.state import World
 from tf_gym.sim.timing import iteration_s
 
@@ -13,7 +13,7 @@ STALE = -1.0
 
 
 @inline
-def slowest_pace_s(w: World, job: Job) -> float:
+def slowest_pace_s(w: World, job: SimJob) -> float:
     """Updates each slot's compute time and power. Returns the job's compute time."""
     slowest_s = filling_s = 0.0
     w.head.repaced = True
@@ -43,7 +43,7 @@ def backed_w(node: Node, backstop: float) -> float:
 
 
 @inline
-def job_pace_s(job: Job, slowest_s: float, filling_s: float) -> float:
+def job_pace_s(job: SimJob, slowest_s: float, filling_s: float) -> float:
     """The slowest slot's time, and the time that the other stages take to fill a pipeline."""
     return slowest_s * (1.0 - job.bubble) + filling_s
 
@@ -56,13 +56,13 @@ def slowdown_and_draw(w: World, slot: Slot, limit_w: float) -> tuple[float, floa
 
 
 @inline
-def unthrottled_pace_s(w: World, job: Job, slot: Slot) -> float:
+def unthrottled_pace_s(w: World, job: SimJob, slot: Slot) -> float:
     """A slot's compute time at the default limit, as things stand."""
     return slot.unit_s * slot.batch * job.drag * (1.0 + w.link[slot.node].strength)
 
 
 @inline
-def time_alone(job: Job) -> None:
+def time_alone(job: SimJob) -> None:
     """Sets the iteration time of a job that has no links to share."""
     job.last_iteration_s = iteration_s(job.pace_s, job.burst_s, job.fill_s, job.buckets)
     job.last_wait_s = job.last_iteration_s - job.pace_s
@@ -70,7 +70,7 @@ def time_alone(job: Job) -> None:
 
 
 @inline
-def steady_due_s(job: Job, now_s: float) -> float:
+def steady_due_s(job: SimJob, now_s: float) -> float:
     """When a settled, `STEADY` job next rests, wakes or finishes."""
     if job.goal_gpu_s == math.inf:
         return job.flip_s

@@ -146,7 +146,7 @@ class Link(Record):
     in_spell: Flag
 
 
-class Job(JobTotals):
+class SimJob(JobTotals):
     """One running job. Progress through a burst is a share of its gradient."""
 
     rate: float  # The share that it sends a second.

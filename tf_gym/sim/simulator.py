@@ -73,7 +73,7 @@ class Simulator:
 
     @property
     def jobs(self) -> np.ndarray:
-        """The running jobs' `Job` records, in order of start: a view, valid until one stops."""
+        """The running jobs' `SimJob` records, in order of start: a view, valid until one stops."""
         return np.asarray(self.world.job[: self.world.head["jobs"]])
 
     @property

@@ -15,11 +15,11 @@ from tf_gym.sim.records import (
     CapChange,
     Claim,
     Head,
-    Job,
     Link,
     LinkCrowd,
     Node,
     SharedUse,
+    SimJob,
     Slot,
     Timer,
     Use,
@@ -35,7 +35,7 @@ class World(Tables):
     head: Head
     node: Table[Node]
     link: Table[Link]
-    job: Table[Job]
+    job: Table[SimJob]
     slot: Table[Slot]
     use: Table[Use]
     shared: Table[SharedUse]

@@ -7,7 +7,7 @@ import numpy as np
 from tf_gym.support.records import Record
 
 
-class Run(Record):
+class JobRun(Record):
     """One uninterrupted run of a job on one set of GPUs."""
 
     job_id: int  # The job's index in its trace.
@@ -32,7 +32,7 @@ class Piece(Record):
     mask: int  # Which GPUs, as bits.
 
 
-RUN, PIECE = Run.dtype, Piece.dtype
+RUN, PIECE = JobRun.dtype, Piece.dtype
 
 
 class Window(NamedTuple):

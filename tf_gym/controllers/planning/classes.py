@@ -11,16 +11,16 @@ from tf_gym.controllers.planning.forecast import (
     relax,
     start_list,
 )
-from tf_gym.controllers.planning.votes import LEAST_GAIN_W, listed_change_w, refresh
+from tf_gym.controllers.planning.groupings import LEAST_GAIN_W, listed_change_w, refresh
 from tf_gym.sim.flows import take_weight
-from tf_gym.sim.records import Job
+from tf_gym.sim.records import SimJob
 from tf_gym.sim.state import World
 from tf_gym.tasks.site.actions import CLASS, CLASS_VALUES, NODE_ACTIONS
 from tf_gym.telemetry.commands import POD_GROUP, WEIGHTS
 
 
 @inner
-def reweigh(w: World, job: Job, weight: int) -> None:
+def reweigh(w: World, job: SimJob, weight: int) -> None:
     """Gives a job a class at once."""
     job.wanted_weight = weight
     take_weight(job, w.use)

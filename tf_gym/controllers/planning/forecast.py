@@ -8,8 +8,8 @@ on the links, so its cost does not grow with the cluster.
 
 from tf_gym.compiled.jit import inline, inner
 from tf_gym.compiled.tables import in_kernels
-from tf_gym.sim.averaged.crowding import BUNCHING, OTHER_LINKS, delays_s, spare_share, take_turn
-from tf_gym.sim.records import Job, LinkCrowd, Use, UseCrowd
+from tf_gym.sim.averaged.contention import BUNCHING, OTHER_LINKS, delays_s, spare_share, take_turn
+from tf_gym.sim.records import LinkCrowd, SimJob, Use, UseCrowd
 from tf_gym.sim.state import World
 from tf_gym.sim.timing import iteration_s
 from tf_gym.support.records import Flag, Int32, Record, Table, Tables
@@ -283,5 +283,5 @@ def _cost_at(w: World, p: Plan, j: int, rate: float) -> float:
 
 
 @inline
-def _rate(job: Job, pace_s: float, burst_s: float) -> float:
+def _rate(job: SimJob, pace_s: float, burst_s: float) -> float:
     return 1.0 / iteration_s(pace_s, burst_s, job.fill_s, job.buckets)

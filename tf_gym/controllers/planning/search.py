@@ -19,6 +19,7 @@ from tf_gym.controllers.planning.forecast import (
     relax,
     start_list,
 )
+from tf_gym.controllers.planning.groupings import cast_vote, improve_votes, regroup, score_votes
 from tf_gym.controllers.planning.limits import (
     SHIFTS,
     improve_limits,
@@ -27,7 +28,6 @@ from tf_gym.controllers.planning.limits import (
     total_up,
 )
 from tf_gym.controllers.planning.sandbox import Sandbox, fill, sandbox_for
-from tf_gym.controllers.planning.votes import cast_vote, improve_votes, regroup, score_votes
 from tf_gym.sim import draws
 from tf_gym.sim.state import World
 from tf_gym.tasks.site.actions import voted_weight

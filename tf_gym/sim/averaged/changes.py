@@ -6,17 +6,17 @@ from tf_gym.compiled.jit import inner
 from tf_gym.sim import draws
 from tf_gym.sim.averaged.progress import hold_cap, repace, set_rate
 from tf_gym.sim.control import follow
+from tf_gym.sim.disturbances import redraw
+from tf_gym.sim.indexing import relink
 from tf_gym.sim.launching import add_job
-from tf_gym.sim.roster import relink
-from tf_gym.sim.spells import redraw
 from tf_gym.sim.state import World
 from tf_gym.support.records import Table
 from tf_gym.telemetry.commands import Commands
-from tf_gym.workload.runs import Piece, Run
+from tf_gym.workload.runs import JobRun, Piece
 
 
 @inner
-def launch(w: World, run: Run, pieces: Table[Piece], random_phase: bool) -> None:
+def launch(w: World, run: JobRun, pieces: Table[Piece], random_phase: bool) -> None:
     """Appends a job, somewhere inside an iteration if `random_phase`. `reindex` follows."""
     job = add_job(w, run, pieces)
     phase = draws.uniform(draws.keyed(w.head.seed, draws.PHASE, job.job_id, 0))

@@ -11,7 +11,7 @@ from tf_gym.sim import draws
 from tf_gym.sim.accounts import book, book_idle, book_traffic
 from tf_gym.sim.backstop import move_backstop
 from tf_gym.sim.paces import slowest_pace_s, time_alone
-from tf_gym.sim.records import STEADY, Job
+from tf_gym.sim.records import STEADY, SimJob
 from tf_gym.sim.state import World
 from tf_gym.sim.timing import iteration_s
 
@@ -29,7 +29,7 @@ def settle_all(w: World) -> None:
 
 
 @inner
-def settle(w: World, job: Job) -> None:
+def settle(w: World, job: SimJob) -> None:
     """Books a job's energy and work. Must come before any change to its pace or power."""
     if job.settled_s < w.head.now_s:
         move_on(w, job)
@@ -39,7 +39,7 @@ def settle(w: World, job: Job) -> None:
 
 
 @inner
-def repace(w: World, job: Job) -> None:
+def repace(w: World, job: SimJob) -> None:
     """Takes up a change in a job's limits, stragglers or batches."""
     settle(w, job)
     job.pace_s = slowest_pace_s(w, job)
@@ -60,7 +60,7 @@ def hold_cap(w: World) -> None:
 
 
 @inline
-def set_rate(w: World, job: Job, rate: float) -> None:
+def set_rate(w: World, job: SimJob, rate: float) -> None:
     """Gives a job its iterations a second from now on, and so the time at which it ends."""
     move_on(w, job)
     if job.phase == STEADY:
@@ -70,7 +70,7 @@ def set_rate(w: World, job: Job, rate: float) -> None:
 
 
 @inline
-def move_on(w: World, job: Job) -> None:
+def move_on(w: World, job: SimJob) -> None:
     """Brings a job's progress, and what its sensors have seen, up to the present."""
     elapsed_s, job.flowed_s = w.head.now_s - job.flowed_s, w.head.now_s
     if elapsed_s > 0 and job.rate > 0:
@@ -84,7 +84,7 @@ def move_on(w: World, job: Job) -> None:
 
 
 @inline
-def _sense(w: World, job: Job, before: float) -> None:
+def _sense(w: World, job: SimJob, before: float) -> None:
     """An iteration computes from its start, and sends from its first bucket to its end."""
     ended = math.floor(job.progress) - job.iterations
     first, last = before - job.iterations, job.progress - job.iterations - ended

@@ -1,9 +1,9 @@
 """The exact engine, which follows every burst from event to event. It is an `Engine`."""
 
+from tf_gym.sim.exact.changes import refresh, reindex, reseed
 from tf_gym.sim.exact.events import advance, apply, steady_until_s
 from tf_gym.sim.exact.launching import launch
-from tf_gym.sim.exact.roster import refresh, reindex, reseed
-from tf_gym.sim.roster import restart
+from tf_gym.sim.indexing import restart
 
 __all__ = ["NAME", "advance", "apply", "launch", "refresh", "reindex", "reseed", "restart"]
 __all__ += ["steady_until_s"]

@@ -3,7 +3,7 @@
 from tf_gym.compiled.jit import inline, inner
 from tf_gym.sim.accounts import book, book_idle, book_traffic
 from tf_gym.sim.exact.sharing import flow_until
-from tf_gym.sim.records import BURST, LEAD, STEADY, TAIL, Job
+from tf_gym.sim.records import BURST, LEAD, STEADY, TAIL, SimJob
 from tf_gym.sim.state import World
 
 
@@ -18,14 +18,14 @@ def settle_all(w: World) -> None:
 
 
 @inline
-def count_compute(job: Job, now_s: float) -> None:
+def count_compute(job: SimJob, now_s: float) -> None:
     """Adds the time for which a multi-node job has computed since this was last called."""
     job.computed_s += max(0.0, min(now_s, job.compute_end_s) - job.counted_s)
     job.counted_s = now_s
 
 
 @inline
-def settle(w: World, job: Job) -> None:
+def settle(w: World, job: SimJob) -> None:
     """Books a job's energy and work. Must come before any change to its pace or power."""
     head = w.head
     if job.phase == STEADY:
@@ -40,7 +40,7 @@ def settle(w: World, job: Job) -> None:
 
 
 @inline
-def share_done(job: Job, now_s: float) -> float:
+def share_done(job: SimJob, now_s: float) -> float:
     """How much of this iteration is done: the fall in the time it would still take, ideally."""
     compute = max(0.0, job.compute_end_s - now_s) / job.compute_s
     unsent = fill = 1.0

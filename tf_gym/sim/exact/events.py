@@ -8,15 +8,15 @@ from tf_gym.sim.accounts import book_traffic
 from tf_gym.sim.balance import balance_batches
 from tf_gym.sim.collectives import route
 from tf_gym.sim.control import follow, take_limits
+from tf_gym.sim.disturbances import flip_rests, flip_spell
 from tf_gym.sim.exact.accounts import count_compute, settle, settle_all
-from tf_gym.sim.exact.contention import review
 from tf_gym.sim.exact.pacing import hold_cap, repace
 from tf_gym.sim.exact.sharing import reshare, touch, touch_link, watch
+from tf_gym.sim.exact.slack_links import review
 from tf_gym.sim.exact.timers import FIRST, schedule_job, set_timer
 from tf_gym.sim.flows import take_weight
 from tf_gym.sim.groupings import finish_build, take_wanted
-from tf_gym.sim.records import BURST, DONE, LEAD, STALLED, STEADY, TAIL, Job
-from tf_gym.sim.spells import flip_rests, flip_spell
+from tf_gym.sim.records import BURST, DONE, LEAD, STALLED, STEADY, TAIL, SimJob
 from tf_gym.sim.state import World
 from tf_gym.telemetry.commands import Commands
 
@@ -115,7 +115,7 @@ def _end_iteration(w: World, j: int) -> None:
 
 
 @inline
-def begin_iteration(w: World, job: Job) -> None:
+def begin_iteration(w: World, job: SimJob) -> None:
     """Starts a multi-node job's next iteration, leaving its next event in `due_s`."""
     bits = draws.keyed(w.head.seed, draws.JITTER, job.job_id, job.iterations)
     job.phase, job.began_s = LEAD, w.head.now_s

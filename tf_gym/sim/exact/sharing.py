@@ -15,7 +15,7 @@ import math
 from tf_gym.compiled.branchless import pick
 from tf_gym.compiled.jit import inline, inner
 from tf_gym.sim.exact.timers import schedule_job
-from tf_gym.sim.records import BURST, Job, Link
+from tf_gym.sim.records import BURST, Link, SimJob
 from tf_gym.sim.state import World
 
 # A link whose load is between these shares of its capacity is just full.
@@ -27,7 +27,7 @@ NO_LINK = -1
 
 
 @inline
-def flow_until(job: Job, now_s: float) -> None:
+def flow_until(job: SimJob, now_s: float) -> None:
     """Brings a job's burst up to date."""
     sent = min(job.rate * (now_s - job.flowed_s), job.unsent)
     job.unsent -= sent
@@ -92,7 +92,7 @@ def reshare(w: World) -> None:
 
 
 @inline
-def _fair_rate(w: World, job: Job) -> tuple[float, int]:
+def _fair_rate(w: World, job: SimJob) -> tuple[float, int]:
     """A bursting job's rate at its links' present levels, and the link that sets it."""
     now_s = w.head.now_s
     unsent = max(job.unsent - job.rate * (now_s - job.flowed_s), 1e-12)
@@ -109,7 +109,7 @@ def _fair_rate(w: World, job: Job) -> tuple[float, int]:
 
 
 @inline
-def _take_rate(w: World, job: Job, rate: float, listed: int) -> int:
+def _take_rate(w: World, job: SimJob, rate: float, listed: int) -> int:
     """Moves a job's load on its links, and lists those that this unsettles."""
     change, job.fair_rate = rate - job.fair_rate, rate
     for i in range(job.first_use, job.first_use + job.shared_uses):

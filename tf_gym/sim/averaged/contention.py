@@ -9,7 +9,7 @@ The planners forecast with the same function.
 import math
 
 from tf_gym.compiled.jit import inline
-from tf_gym.sim.records import Job, LinkCrowd, Use, UseCrowd
+from tf_gym.sim.records import LinkCrowd, SimJob, Use, UseCrowd
 from tf_gym.sim.timing import iteration_s
 from tf_gym.support.records import Table
 
@@ -26,7 +26,7 @@ _LEAST_SPARE = 0.02
 
 @inline
 def take_turn(
-    job: Job, pace_s: float, uses: Table[Use], ours: Table[UseCrowd], links: Table[LinkCrowd]
+    job: SimJob, pace_s: float, uses: Table[Use], ours: Table[UseCrowd], links: Table[LinkCrowd]
 ) -> float:
     """Works out a job's mean burst from the crowds on its links, and then its own part in them.
 

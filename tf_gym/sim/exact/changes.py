@@ -1,14 +1,14 @@
 """Taking up changes from outside: jobs that come or go, new conditions, and another future."""
 
 from tf_gym.compiled.jit import inner
-from tf_gym.sim.exact.contention import review_all
+from tf_gym.sim.disturbances import flip_rests, redraw
 from tf_gym.sim.exact.pacing import hold_cap, repace
 from tf_gym.sim.exact.sharing import NO_LINK, reshare, touch, watch
+from tf_gym.sim.exact.slack_links import review_all
 from tf_gym.sim.exact.timers import rebuild_timers
+from tf_gym.sim.indexing import relink
 from tf_gym.sim.paces import steady_due_s
 from tf_gym.sim.records import BURST, DONE, STEADY
-from tf_gym.sim.roster import relink
-from tf_gym.sim.spells import flip_rests, redraw
 from tf_gym.sim.state import World
 
 

@@ -9,15 +9,15 @@ import math
 
 from tf_gym.compiled.jit import inline, inner
 from tf_gym.sim.accounts import book_traffic
-from tf_gym.sim.averaged.crowding import take_turn
+from tf_gym.sim.averaged.contention import take_turn
 from tf_gym.sim.averaged.progress import hold_cap, move_on, repace, set_rate, settle, settle_all
 from tf_gym.sim.balance import balance_batches
 from tf_gym.sim.collectives import route
 from tf_gym.sim.control import take_limits
+from tf_gym.sim.disturbances import flip_rests, flip_spell
 from tf_gym.sim.flows import take_weight
 from tf_gym.sim.groupings import NONE, finish_build, take_wanted
-from tf_gym.sim.records import DONE, STALLED, STEADY, Job
-from tf_gym.sim.spells import flip_rests, flip_spell
+from tf_gym.sim.records import DONE, STALLED, STEADY, SimJob
 from tf_gym.sim.state import World
 from tf_gym.sim.timing import iteration_s
 
@@ -120,7 +120,7 @@ def _flip_all(w: World, edge_s: float) -> None:
 
 
 @inline
-def _between_iterations(w: World, job: Job) -> bool:
+def _between_iterations(w: World, job: SimJob) -> bool:
     """Does what a job does between iterations, if one ends about now. Returns if more is due."""
     if not (job.asked or w.head.balance_batches):
         return False

@@ -21,7 +21,7 @@ from tf_gym.controllers.planning.sandbox import Sandbox
 from tf_gym.sim.collectives import route
 from tf_gym.sim.control import ask_grouping
 from tf_gym.sim.groupings import is_warm
-from tf_gym.sim.records import Job
+from tf_gym.sim.records import SimJob
 from tf_gym.sim.state import World
 from tf_gym.tasks.v0.actions import decode_grouping
 from tf_gym.telemetry.commands import LAUNCH_RING, POD_GROUP, RACK_GROUP, Commands
@@ -92,7 +92,7 @@ def improve_votes(box: Sandbox, p: Plan, action: np.ndarray) -> None:
 
 
 @inner
-def refresh(w: World, p: Plan, job: Job) -> None:
+def refresh(w: World, p: Plan, job: SimJob) -> None:
     """Solves again for the jobs on a job's nodes, whose links other moves have changed."""
     start_list(p)
     for s in range(job.first_slot, job.first_slot + job.nodes):
@@ -106,7 +106,7 @@ def refresh(w: World, p: Plan, job: Job) -> None:
 
 
 @inline
-def _is_among_worst(w: World, p: Plan, job: Job, use: int) -> bool:
+def _is_among_worst(w: World, p: Plan, job: SimJob, use: int) -> bool:
     """Whether an uplink is one of the few that hold a job back most, under the first pattern."""
     worse = 0
     for u in range(job.first_use, job.first_use + job.uplinks):

@@ -3,9 +3,9 @@
 import math
 
 from tf_gym.compiled.jit import inline, inner
+from tf_gym.sim.disturbances import start_spells
 from tf_gym.sim.records import GONE, Slot
 from tf_gym.sim.site_cap import clear_caps
-from tf_gym.sim.spells import start_spells
 from tf_gym.sim.state import World, clear_totals
 
 

@@ -8,7 +8,7 @@ import math
 
 from tf_gym.compiled.jit import inline, inner
 from tf_gym.sim.exact.sharing import touch_link, watch
-from tf_gym.sim.records import Job
+from tf_gym.sim.records import SimJob
 from tf_gym.sim.state import World
 
 
@@ -23,7 +23,7 @@ def review_all(w: World) -> None:
 
 
 @inner
-def review(w: World, job: Job) -> None:
+def review(w: World, job: SimJob) -> None:
     """Reviews the links of a job that was routed anew, before it bursts."""
     job.rerouted = False
     for ours in range(job.first_use + job.uplinks, job.first_use + job.uses):
@@ -43,7 +43,7 @@ def review(w: World, job: Job) -> None:
 
 
 @inner
-def _list_shared(w: World, job: Job) -> None:
+def _list_shared(w: World, job: SimJob) -> None:
     count = 0
     for u in range(job.first_use, job.first_use + job.uses):
         use, shared = w.use[u], w.shared[job.first_use + count]

@@ -5,7 +5,7 @@ import math
 from tf_gym.compiled.jit import inline, inner
 from tf_gym.sim import draws
 from tf_gym.sim.paces import STALE
-from tf_gym.sim.records import Job
+from tf_gym.sim.records import SimJob
 from tf_gym.sim.sensors import other_bytes
 from tf_gym.sim.site_cap import redraw_cap
 from tf_gym.sim.state import World
@@ -53,7 +53,7 @@ def _begin(w: World, index: int, in_spell: bool, from_s: float) -> None:
 
 
 @inner
-def start_rests(w: World, job: Job) -> None:
+def start_rests(w: World, job: SimJob) -> None:
     """Draws whether a job that does not always use its GPUs begins in an idle phase."""
     job.flips, job.flip_s = 0, math.inf
     drawn = draws.uniform(draws.keyed(w.head.seed, draws.REST, job.job_id, -1))
@@ -63,7 +63,7 @@ def start_rests(w: World, job: Job) -> None:
 
 
 @inner
-def flip_rests(w: World, job: Job, until_s: float) -> None:
+def flip_rests(w: World, job: SimJob, until_s: float) -> None:
     """Moves a job through the phases that end by then. Its pace must then be worked out again."""
     while job.flip_s <= until_s:
         job.flips += 1
@@ -75,10 +75,14 @@ def flip_rests(w: World, job: Job, until_s: float) -> None:
 
 @inner
 def redraw(w: World, seed: int) -> None:
-    """Draws again, from another seed, when each link flips and each job next rests or wakes."""
-    w.head.seed = seed
+    """Draws again, from another seed, when each link flips and each job next rests or wakes.
+
+    A fork gives the jobs new `stop_s` first, and those are taken up too.
+    """
+    w.head.seed, w.head.next_stop_s = seed, math.inf
     redraw_cap(w)
     for j in range(w.head.jobs):
+        w.head.next_stop_s = min(w.head.next_stop_s, w.job[j].stop_s)
         if w.job[j].flip_s < math.inf:
             w.job[j].flip_s = w.head.now_s + _phase_s(w, w.job[j])
     for index in range(len(w.link)):
@@ -86,7 +90,7 @@ def redraw(w: World, seed: int) -> None:
 
 
 @inline
-def _phase_s(w: World, job: Job) -> float:
+def _phase_s(w: World, job: SimJob) -> float:
     share = 1.0 - job.active_share if job.resting else job.active_share
     bits = draws.keyed(w.head.seed, draws.REST, job.job_id, job.flips)
     return share * w.head.phase_cycle_s * draws.exponential(bits)
