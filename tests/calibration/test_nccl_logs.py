@@ -106,9 +106,31 @@ def test_nodes_that_share_a_name_are_told_apart_by_their_devices(read, log):
 
 def test_ranks_that_each_see_one_gpu_are_told_apart_by_its_bus(read, log):
     with pytest.warns(UserWarning, match="4 ranks are taken as one node's"):
-        assert read(re.sub(r"device  (\d) \[0x07\]", r"device  0 [0x1\1]", log())) == EXPECTED
-    with pytest.raises(InputError, match="device numbers repeat"):
-        read(re.sub(r"device  \d", "device  0", log()))
+        assert read(re.sub(r"device  (\d) \[0x07\]", r"device  0 [0:1\1:0]", log())) == EXPECTED
+
+
+def test_gpus_may_share_a_bus_number_where_hosts_have_their_own_names(read, log):
+    alike = re.sub(r"device  \d", "device  0", log())
+    assert read(alike) == EXPECTED
+    for unclear in alike.replace("node1", "node0"), alike.replace("0x07", "0000:07:00"):
+        with pytest.raises(InputError, match="device numbers repeat"):
+            read(unclear)
+    grace = re.sub(r"\[0x07\].*", "[0x01] NVIDIA GH200 96GB", alike.replace("node1", "node0"))
+    assert {timing[:2] for timing in read(grace)} == {(1, 8)}
+
+
+@pytest.mark.parametrize("nodes", [2, 18])
+def test_nvlink_between_nodes_is_no_nic(read, nodes):
+    def log(busbw):
+        ranks = [f"# Rank {n} Pid 1 on t{n // 4} device {n % 4} [0x01] X" for n in range(4 * nodes)]
+        algbw = busbw / (2 - 2 / len(ranks))
+        row = f"{2**32} {2**30} float sum -1 {2**32 / algbw / 1e3:.1f} {algbw:.2f} {busbw} 0"
+        return "\n".join([*ranks, row])
+
+    # Four NICs of 800 Gb/s carry 400 GB/s.
+    assert read(log(390))[0][:2] == (nodes, 4)
+    with pytest.raises(InputError, match="NVLink spans its nodes"):
+        read(log(700))
 
 
 def test_too_many_times_are_refused(read, log):

@@ -26,23 +26,29 @@ def import_telemetry(
     as_json: JsonOption = False,
 ) -> None:
     """Read GPU power from the logs of nvidia-smi, rocm-smi, DCGM or Prometheus."""
+    from tf_gym.calibration.limits_in_force import limit_settings, unlimited_power_w
     from tf_gym.importers.gpu_names import one_type
     from tf_gym.importers.site import update_site
     from tf_gym.importers.site_gpu import adopt_gpu
     from tf_gym.importers.telemetry import power_quantiles_w, read_telemetry
+    from tf_gym.sim.power import curve_of
 
     with progress("Reading") as report:
         log = read_telemetry(files, columns.split(",") if columns else None, report)
     site = load_scenario(into if into and into.is_file() else "default")
     named = one_type(log.gpu_names, gpus_of(site))
     gpu = named or site.cluster.gpu
-    busy_w = log.power_w if keep_idle else log.power_w[log.busy(gpus_of(site)[gpu].idle_w)]
+    busy = slice(None) if keep_idle else log.busy(gpus_of(site)[gpu].idle_w)
+    busy_w = log.power_w[busy]
     quantiles_w = power_quantiles_w(busy_w) if busy_w.size else None
     source = files[0].name + (f" and {len(files) - 1} more" if files[1:] else "")
     if into:
-        update_site(into, {"workload": {"gpu_power_quantiles_w": quantiles_w}}, source)
+        demand_w = unlimited_power_w(busy_w, log.limit_w[busy], curve_of(site, "language", gpu))
+        stored_w = power_quantiles_w(demand_w) if busy_w.size else None
+        update_site(into, {"workload": {"gpu_power_quantiles_w": stored_w}}, source)
     adopt_gpu(into, log.gpu_names, source, overrule=True)
     if into:
+        update_site(into, {"power": limit_settings(log, load_scenario(into))}, source)
         if not log.gpu_names:
             warnings.warn(
                 f"The logs name no GPU type, so their watts are taken as those of the site's "
@@ -58,6 +64,7 @@ def import_telemetry(
         "mean_power_w": log.power_w.mean(),
         "busy_samples": len(busy_w),
         "busy_power_quantiles_w": quantiles_w,
+        "limits_w": sorted(set(log.limit_w[log.limit_w > 0].tolist())),
         "gpu": named,
         "gpu_names": log.gpu_names,
         "skipped": sum(log.skipped.values()),
@@ -69,6 +76,9 @@ def import_telemetry(
     say(f"GPUs: {log.gpus:,} {', '.join(log.gpu_names[:5])}".rstrip())
     drawing = f", mean {busy_w.mean():.1f} W" if busy_w.size else ""
     say(f"Busy: {len(busy_w) / len(log.power_w):.0%} of samples{drawing}")
+    if limits_w := summary["limits_w"]:
+        span = " to ".join(dict.fromkeys(f"{limits_w[end]:g}" for end in (0, -1)))
+        say(f"Limit in force: {span} W")
     say_skipped(log.skipped)
     if into:
         say_site(into, load_scenario(into))

@@ -8,7 +8,7 @@ from functools import lru_cache
 from prometheus_client.parser import text_string_to_metric_families
 
 from tf_gym.importers.columns import Table
-from tf_gym.importers.gpu_fields import is_activity, power_rank
+from tf_gym.importers.gpu_fields import goes_with_power, power_rank
 from tf_gym.importers.gpu_series import Readings, Series
 from tf_gym.importers.json_lists import json_items
 from tf_gym.importers.streams import TextStream
@@ -16,7 +16,7 @@ from tf_gym.importers.tables import check_rows_ahead
 from tf_gym.support.errors import InputError
 
 _POWER_METRICS = ("DCGM_FI_DEV_POWER_USAGE", "DCGM_FI_DEV_BOARD_POWER_WATTS")
-_QUERY = '{__name__=~"DCGM_FI_DEV_(POWER_USAGE|BOARD_POWER_WATTS|GPU_UTIL.*)"}'
+_QUERY = '{__name__=~"DCGM_FI_DEV_(POWER_USAGE|BOARD_POWER_WATTS|GPU_UTIL.*|.*_LIMIT)"}'
 _EXPORTER = re.compile(
     r"^[ \t]*+(?:# (?:HELP|TYPE) (?:dcgm|nvidia_smi)_|(?:dcgm|nvidia_smi)_\w++(?:\{| +\d))",
     re.IGNORECASE | re.MULTILINE,
@@ -91,7 +91,7 @@ def read_query(stream: TextStream, columns: Sequence[str] | None) -> Table:
 
 @lru_cache(maxsize=1024)
 def _is_wanted(metric: str) -> bool:
-    return power_rank(metric) is not None or is_activity(metric)
+    return power_rank(metric) is not None or goes_with_power(metric)
 
 
 @lru_cache(maxsize=2**16)

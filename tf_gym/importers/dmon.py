@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from tf_gym.importers.cells import without_colour
 from tf_gym.importers.columns import Table
-from tf_gym.importers.gpu_fields import is_activity, power_fields
+from tf_gym.importers.gpu_fields import goes_with_power, power_fields
 from tf_gym.importers.streams import TextStream
 from tf_gym.importers.tables import check_rows_ahead, collect_rows
 from tf_gym.support.errors import InputError
@@ -35,7 +35,7 @@ def read_dmon(stream: TextStream, columns: Sequence[str] | None) -> tuple[str, T
     """
     line = _first_header(stream)
     names = _names(line, columns)
-    fields = [*power_fields(names), *filter(is_activity, dict.fromkeys(names))]
+    fields = [*power_fields(names), *filter(goes_with_power, dict.fromkeys(names))]
     if not power_fields(names):
         raise InputError(
             f"{stream.path} has no POWER or pwr field. Run: dcgmi dmon -e 155,203 or "

@@ -29,6 +29,14 @@ _ACTIVITY = re.compile(
     r"|util|utili[sz]ation(?:gpu)?|sm|gputl|gract|smact|tenso"
     r")(?:pct|percent|percentage|ratio)?"
 )
+# The limit in force, which is the lowest of these, and the lowest limit that the board accepts.
+_LIMITS = {
+    "limit_w": re.compile(
+        rf"{_TOOL}(?:gpu)?(?:(?:enforced)?power(?:mgmt|management)?(?:limit|cap)"
+        r"|maxgraphicspackagepower|eplmt|pmlmt)(?:w|watts)?"
+    ),
+    "min_limit_w": re.compile(rf"{_TOOL}(?:powerminlimit|powermgmtlimitmin|pmmin)(?:w|watts)?"),
+}
 _RATIO = re.compile("ratio$|active$|^(?:gract|smact|tenso)$")
 
 
@@ -47,6 +55,17 @@ def power_fields(names: Iterable[str]) -> list[str]:
 def is_activity(name: str) -> bool:
     """Whether a field tells how busy a GPU is."""
     return bool(_ACTIVITY.fullmatch(simplify(name[:100])))
+
+
+def limit_kind(name: str) -> str | None:
+    """Whether a field is a GPU's "limit_w", its "min_limit_w" or neither."""
+    simple = simplify(name[:100])
+    return next((kind for kind, form in _LIMITS.items() if form.fullmatch(simple)), None)
+
+
+def goes_with_power(name: str) -> bool:
+    """Whether a field is read beside a GPU's power."""
+    return is_activity(name) or limit_kind(name) is not None
 
 
 def as_watts(values: np.ndarray) -> np.ndarray:

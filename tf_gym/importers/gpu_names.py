@@ -26,6 +26,17 @@ _RELATIVES = {
     "h200-pcie": "h200",
     "gb200": "b200",
 }
+# Boards that go by a catalogue entry's name, with the default limits of NVIDIA's data sheets.
+_OTHER_LIMITS_W = {
+    re.compile(r"a100.?pci.?e.?40g"): 250.0,
+    re.compile(r"[pv]100.?sxm2"): 300.0,
+    re.compile(r"v100.?sxm3"): 350.0,
+}
+
+
+def board_limit_w(product: str) -> float | None:
+    """A product's default power limit, if it differs from that of its entry in the catalogue."""
+    return next((w for name, w in _OTHER_LIMITS_W.items() if name.search(product.lower())), None)
 
 
 def catalogue_name(product: str, known: Collection[str] = GPUS) -> str | None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tf_gym.importers.cells import is_missing
 from tf_gym.importers.columns import TEXT, Table
-from tf_gym.importers.gpu_fields import as_percent, as_watts, power_rank
+from tf_gym.importers.gpu_fields import as_percent, as_watts, limit_kind, power_rank
 from tf_gym.importers.tables import check_row_count
 from tf_gym.support.errors import InputError
 
@@ -23,7 +23,7 @@ class Series(NamedTuple):
     """A metric with its labels.
 
     Attributes:
-        rank: Its place among the power fields, or None for a metric of activity.
+        rank: Its place among the power fields, or None for a metric of activity or a limit.
         gpu: The labels that stay with the GPU whatever runs on it: UUID, number and host.
         instance: The MIG instance, or empty text.
         labels: All of them.
@@ -73,7 +73,7 @@ class _Scrape:
 
 
 class Readings:
-    """Collects readings of power and activity, in any order, and pairs them."""
+    """Collects readings of power, activity and limits, in any order, and pairs them."""
 
     def __init__(self, path: str) -> None:
         self._path = path
@@ -84,7 +84,7 @@ class Readings:
         self._announced = 0
         # Rows of a GPU, a time, a value, a rank and a line; and by metric, of the first three.
         self._power = array("d")
-        self._activity: dict[str, array[float]] = defaultdict(lambda: array("d"))
+        self._others: dict[str, array[float]] = defaultdict(lambda: array("d"))
 
     def announce(self, metric: str) -> None:
         """Notes a HELP or TYPE line. One for a metric that has had values starts a new scrape."""
@@ -106,7 +106,7 @@ class Readings:
         else:
             # A GPU that is split into MIG instances reports a utilisation of 0 however busy.
             unknown = series.instance and value == 0 and "gpu_util" in series.metric
-            self._activity[series.metric].extend((gpu, time_s, math.nan if unknown else value))
+            self._others[series.metric].extend((gpu, time_s, math.nan if unknown else value))
 
     def table(self, skipped: Counter[str], remedy: str) -> Table:
         """The samples, as a log of nvidia-smi would hold them."""
@@ -122,28 +122,32 @@ class Readings:
         again = (np.diff(rows[:, [0, 1, 3]], axis=0) == 0).T
         skipped["same GPU again in one scrape"] += int(again.all(axis=0).sum())
         gpu, time_s, value, _, line = rows[np.append(True, ~again[:2].all(axis=0))].T
-        percent = self._percent_at(gpu, time_s)
         order = np.lexsort((time_s, line))
         about = [(*key, self._models.get(number, "")) for key, number in self._gpus.items()]
         labels = np.array(about, TEXT).T
         names = ("uuid", "index", "hostname", "name")
         columns = {name: labels[at][gpu[order].astype(int)] for at, name in enumerate(names)}
         columns["power.draw"] = value[order].astype(TEXT)
+        percent = np.full(len(gpu), np.nan)
+        for metric in self._others:
+            if limit_kind(metric):
+                columns[metric] = self._highest_at(metric, gpu, time_s)[order].astype(TEXT)
+            else:
+                percent = np.fmax(percent, self._highest_at(metric, gpu, time_s))
         columns["utilization.gpu"] = percent[order].astype(TEXT)
         titles = {"power.draw": "the power"}
         return Table(self._path, columns, titles, line[order].astype(int), skipped, " ")
 
-    def _percent_at(self, gpu: np.ndarray, time_s: np.ndarray) -> np.ndarray:
-        """The highest activity read at each sample. Samples are sorted by GPU, then by time."""
-        percent = np.full(len(gpu), np.nan)
+    def _highest_at(self, metric: str, gpu: np.ndarray, time_s: np.ndarray) -> np.ndarray:
+        """A metric's highest value at each sample. Samples are sorted by GPU, then by time."""
+        its_gpu, its_time_s, values = np.array(self._others[metric]).reshape(-1, 3).T
+        values = values if limit_kind(metric) else as_percent(metric, values)
         # Complex numbers sort by their real part, then by their imaginary part.
-        samples = gpu + 1j * time_s
-        for metric, numbers in self._activity.items():
-            its_gpu, its_time_s, values = np.array(numbers).reshape(-1, 3).T
-            after = np.searchsorted(samples, its_gpu + 1j * its_time_s)
-            near = np.stack([after - 1, after]).clip(0, len(gpu) - 1)
-            gap_s = np.where(gpu[near] == its_gpu, abs(time_s[near] - its_time_s), np.inf)
-            nearest = near[gap_s.argmin(axis=0), np.arange(len(values))]
-            close = gap_s.min(axis=0) <= _SAME_MOMENT_S
-            np.fmax.at(percent, nearest[close], as_percent(metric, values)[close])
-        return percent
+        after = np.searchsorted(gpu + 1j * time_s, its_gpu + 1j * its_time_s)
+        near = np.stack([after - 1, after]).clip(0, len(gpu) - 1)
+        gap_s = np.where(gpu[near] == its_gpu, abs(time_s[near] - its_time_s), np.inf)
+        nearest = near[gap_s.argmin(axis=0), np.arange(len(values))]
+        close = gap_s.min(axis=0) <= _SAME_MOMENT_S
+        highest = np.full(len(gpu), np.nan)
+        np.fmax.at(highest, nearest[close], values[close])
+        return highest

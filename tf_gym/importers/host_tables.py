@@ -6,10 +6,14 @@ from collections.abc import Iterator
 from tf_gym.importers.hostlist import MAX_HOSTS
 from tf_gym.importers.streams import TextStream
 from tf_gym.importers.tables import find_layout, locate, read_rows
+from tf_gym.support.errors import InputError
 
 # Alibaba's names are ASW, PSW and DSW: access, pod and data-centre switch.
 _COLUMNS = {
-    "host": ("hostname", "hosts", "node_name", "node", "nodes", "server", "machine", "ip", "name"),
+    "host": (
+        *("hostname", "hosts", "node_name", "node", "nodes", "server", "machine", "ip", "name"),
+        *("host_name", "node_id", "machine_id", "nodelist", "sn"),
+    ),
     "rack": (
         *("asw", "leaf", "leaf_switch", "tor", "tor_switch", "access_switch", "rack_switch"),
         *("rack_id", "rack_name", "leaf_id", "switch", "switch_name", "switch_id", "block"),
@@ -25,8 +29,8 @@ _GPU_COLUMN = {"gpu_type": ("gpu_model", "gpu_name", "gres", "gpu")}
 
 def is_host_table(stream: TextStream) -> bool:
     """Whether a file has a header with a host or a tier, and is no sentence about them."""
-    layout = find_layout(stream, _COLUMNS)
-    return bool(layout and len(locate(layout, _COLUMNS)) > (layout.delimiter == " "))
+    layout = find_layout(stream, _COLUMNS | _GPU_COLUMN)
+    return bool(layout and len(locate(layout, _COLUMNS | _GPU_COLUMN)) > (layout.delimiter == " "))
 
 
 def host_rows(stream: TextStream) -> Iterator[tuple[int, str, tuple[str, str], str, str]]:
@@ -34,8 +38,14 @@ def host_rows(stream: TextStream) -> Iterator[tuple[int, str, tuple[str, str], s
 
     Sites number racks afresh in each pod, so a name that recurs gets its pod's in front.
     """
-    layout = find_layout(stream, _COLUMNS)
+    layout = find_layout(stream, _COLUMNS | _GPU_COLUMN)
     assert layout is not None
+    if "rack" not in locate(layout, _COLUMNS):
+        raise InputError(
+            f"{stream.path} has no column for rack, so it does not say which hosts share a switch. "
+            f"Its header is {', '.join(layout.header)[:300]}. Add a rack column, with one name "
+            "throughout if the network is flat."
+        )
     table = read_rows(
         stream, layout, _COLUMNS | _GPU_COLUMN, ("host", "rack"), max_rows=4 * MAX_HOSTS
     )

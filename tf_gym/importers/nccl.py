@@ -18,6 +18,8 @@ MAX_RANKS = 2**20
 _MAX_LINE = 2000
 # Hours. A longer time is a garbled row.
 _MAX_TIME_US = 1e10
+# The fastest NICs give each GPU 800 Gb/s. NVLink between nodes gives about twice that.
+_MOST_NIC_GBPS_A_GPU = 900
 
 _TYPE_BYTES = {
     **dict.fromkeys(("int8", "uint8", "char", "f8e4m3", "f8e5m2"), 1),
@@ -200,7 +202,13 @@ def _timings(path: PathLike, run: _Run) -> list[Timing]:
         )
     if ranks == 1:
         return []
-    nodes, gpus = shape(path, run.ranks.values())
+    nodes, gpus = shape(path, run.ranks.values(), run.gpu)
+    if nodes > 1 and (gbps := 8 * max(run.rows)[3] / gpus) > _MOST_NIC_GBPS_A_GPU:
+        raise InputError(
+            f"{path} reaches {gbps:,.0f} Gb/s a GPU between nodes, more than a NIC carries. So "
+            "NVLink spans its nodes, as in an NVL72 rack, and that is not modelled. To measure "
+            "the NICs, rerun with NCCL_MNNVL_ENABLE=0."
+        )
     return [Timing(nodes, gpus, row[0], row[1] * 1e-6, run.gpu) for row in run.rows]
 
 

@@ -7,14 +7,15 @@ import numpy as np
 
 from tf_gym.importers.cells import is_missing
 from tf_gym.importers.columns import Table
-from tf_gym.importers.gpu_fields import is_activity, power_fields, power_rank
+from tf_gym.importers.gpu_fields import goes_with_power, is_activity, power_fields, power_rank
 from tf_gym.importers.layout import Layout, find_header, first_rows, given_layout, simplify
 from tf_gym.importers.streams import TextStream
 from tf_gym.importers.tables import read_rows
 from tf_gym.support.errors import InputError
 
 SMI_COMMAND = (
-    "nvidia-smi --query-gpu=timestamp,uuid,name,utilization.gpu,power.draw --format=csv --loop=10"
+    "nvidia-smi --query-gpu=timestamp,uuid,name,utilization.gpu,power.draw,enforced.power.limit,"
+    "power.min_limit --format=csv --loop=10"
 )
 
 # Which GPU a row is of, and when. Each one's last names are rocm-smi's.
@@ -39,9 +40,9 @@ _WATTS = re.compile(r"[\d.,]+ ?W", re.IGNORECASE)
 
 
 def read_nvidia_smi(stream: TextStream, columns: Sequence[str] | None) -> tuple[str, Table]:
-    """Reads a log, and names its tool. Fields of power and activity keep the file's names."""
+    """Reads a log, and names its tool. Fields of readings keep the file's names."""
     layout = given_layout(stream, columns) if columns else _find_layout(stream)
-    fields = [*power_fields(layout.header), *filter(is_activity, layout.header)]
+    fields = [*power_fields(layout.header), *filter(goes_with_power, layout.header)]
     wanted = _ABOUT | dict.fromkeys(fields, ())
     required = power_fields(fields)[:1] or ["power.draw"]
     table = read_rows(stream, layout, wanted, required, mend=lambda row: None)
@@ -104,7 +105,12 @@ def _guess_layout(stream: TextStream) -> Layout:
     start = next(at for at in whole if at == watts[0] or any(c[:1] == "[" for c in rows[at]))
     fields = [cells[whole.index(start) :] for cells in fields]
     header = [_guess_field(cells) for cells in fields]
-    header[_draw_field(stream.path, fields)] = "power.draw"
+    draw = _draw_field(stream.path, fields)
+    header[draw] = "power.draw"
+    limits = [at for at, cells in enumerate(fields) if at != draw and _WATTS.fullmatch(cells[0])]
+    # Of several, any could be the lowest, the default or the highest that the board accepts.
+    if len(limits) == 1:
+        header[limits[0]] = "power.limit"
     return Layout(header, start, delimiter)
 
 

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 
-from tf_gym.importers.gpu_names import catalogue_name, one_type, remedy_for_unknown
+from tf_gym.importers.gpu_names import board_limit_w, catalogue_name, one_type, remedy_for_unknown
 from tf_gym.importers.site import assumed_keys, update_site
 from tf_gym.importers.streams import PathLike
 from tf_gym.scenario.catalogues import gpus_of
@@ -40,6 +40,11 @@ def adopt_gpu(
                     f"{path} now has {found} GPUs, so its power curve for the {before} is unused. "
                     "Run tf-gym calibrate power again."
                 )
+        limits_w = {board_limit_w(product) for product in products}
+        is_open = found in _types(site) and found not in {*site.power.limit_w, *site.gpus}
+        if is_open and len(limits_w) == 1 and None not in limits_w:
+            board = {"power": {"limit_w": {found: limits_w.pop()}}}
+            site = update_site(path, {}, source, guessed=board)
     _warn_of_strangers(site, path, products, source)
 
 

@@ -1,0 +1,51 @@
+"""The power limits that a site already has, and what its jobs would draw without them."""
+
+import warnings
+
+import numpy as np
+
+from tf_gym.importers.gpu_names import catalogue_name
+from tf_gym.importers.telemetry import Telemetry
+from tf_gym.scenario.catalogues import gpus_of
+from tf_gym.scenario.curves import Curve
+from tf_gym.scenario.scenario import Scenario
+from tf_gym.sim.power import throttle
+
+
+def limit_settings(log: Telemetry, site: Scenario) -> dict[str, dict[str, float]]:
+    """`power.limit_w` and `power.min_limit_w`, where a log shows others than the site has."""
+    known = gpus_of(site)
+    types = np.array([catalogue_name(name, known) or "" for name in log.products])
+    # A site's own entry, or its only type, stands for whatever the log calls it.
+    used = {rack.gpu or site.cluster.gpu for rack in site.cluster.layout}
+    if len(used) == 1 and len(set(types)) == 1:
+        types = np.array([*used] * len(types))
+    found: dict[str, dict[str, float]] = {"limit_w": {}, "min_limit_w": {}}
+    for gpu in sorted(set(types.tolist()) - {""}):
+        ours = (types == gpu)[log.product]
+        limits_w, counts = np.unique(log.limit_w[ours & (log.limit_w > 0)], return_counts=True)
+        if len(limits_w) and (limit_w := float(limits_w[counts.argmax()])) != known[gpu].default_w:
+            found["limit_w"][gpu] = limit_w
+        if len(limits_w) > 1:
+            warnings.warn(
+                f"The logs show limits from {limits_w[0]:g} to {limits_w[-1]:g} W on the {gpu}. "
+                f"All are simulated at the commonest, {limit_w:g} W, which "
+                f"{counts.max() / counts.sum():.0%} of the readings have.",
+                stacklevel=1,
+            )
+        least_w = float(np.nanmax(log.min_limit_w[ours], initial=0.0))
+        if least_w not in (0.0, known[gpu].min_w):
+            found["min_limit_w"][gpu] = least_w
+    return found
+
+
+def unlimited_power_w(power_w: np.ndarray, limit_w: np.ndarray, curve: Curve) -> np.ndarray:
+    """What each reading would have been at the top of a curve, given the limit that it had."""
+    demands_w, unlimited_w = np.linspace(0, curve.top_w, 257), power_w.copy()
+    for limit in np.unique(limit_w[limit_w < curve.top_w]).tolist():
+        draws_w = [throttle(curve, demand_w, limit)[1] for demand_w in demands_w]  # type: ignore[arg-type]
+        # Every demand above some level draws the limit itself. The least of them is taken.
+        draws, first = np.unique(np.maximum.accumulate(draws_w), return_index=True)
+        ours = limit_w == limit
+        unlimited_w[ours] = np.interp(power_w[ours], draws, demands_w[first])
+    return np.maximum(unlimited_w, power_w)
