@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks.live import stand_in
 from tf_gym.live.gpus import Nvml
+from tf_gym.live.journal import Journal
 
 
 @pytest.fixture(scope="session")
@@ -23,7 +24,9 @@ def records(library, tmp_path, monkeypatch):
     monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
     monkeypatch.setenv("STAND_IN_NVML", str(tmp_path / "gpus"))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(library.parent))
-    return stand_in.new_gpus(tmp_path / "gpus", ["a", "b"])
+    yield stand_in.new_gpus(tmp_path / "gpus", ["a", "b"])
+    for folder in tmp_path, tmp_path / "state", tmp_path / "file":
+        shutil.rmtree(Journal(folder).spare.parent, ignore_errors=True)
 
 
 @pytest.fixture

@@ -6,7 +6,8 @@ import pytest
 
 from benchmarks.live.stand_in import FOUND_MW
 from tf_gym.live.gpus import Nvml
-from tf_gym.live.limits import JOURNAL_NAME, Bounds, Limits
+from tf_gym.live.journal import JOURNAL_NAME, Journal
+from tf_gym.live.limits import Bounds, Limits
 from tf_gym.support.errors import InputError
 
 
@@ -125,3 +126,17 @@ def test_a_folder_that_others_can_write_to_is_refused(gpus, tmp_path):
     tmp_path.chmod(0o777)
     with pytest.raises(InputError, match="Another user can write"):
         Limits(gpus, tmp_path, None, print)
+
+
+def test_the_spare_serves_where_the_journal_is_damaged_and_goes_with_it(limits, tmp_path, cli):
+    limits.hold({"a": 250})
+    (tmp_path / JOURNAL_NAME).write_text("")
+    assert "restored: 1" in cli("agent", "--restore", "--state-dir", tmp_path).out
+    assert not Journal(tmp_path).spare.parent.exists()
+
+
+def test_a_spare_that_others_can_write_to_is_not_believed(limits, gpus, tmp_path):
+    limits.hold({"a": 250})
+    (tmp_path / JOURNAL_NAME).unlink()
+    Journal(tmp_path).spare.parent.chmod(0o777)
+    assert not Limits(gpus, tmp_path, None, print).held

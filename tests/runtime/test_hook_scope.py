@@ -46,7 +46,8 @@ def test_a_model_on_some_ranks_is_refused_and_one_on_all_is_not(on_ranks):
 def train_on_uneven_inputs(rank, by_initial, expected):
     state = MicroClusterState([[0], [1, 2]])
     plain = DistributedDataParallel(nn.Linear(1, 1))
-    for model in (plain, hooked(state, bucket_cap_mb=1 / 2**20), hooked(state, static_graph=True)):
+    small, static = hooked(state, bucket_cap_mb=1 / 2**20), hooked(state, static_graph=True)
+    for model in plain, small, static, hooked({"state": state}, in_own_hook):
         with model.join(divide_by_initial_world_size=by_initial):
             found = [gradient(model, 6 * (rank + 1)) for _ in range(rank + 1)]
         assert found == expected[: rank + 1]
@@ -62,3 +63,41 @@ def test_join_divides_as_plain_ddp_does(on_ranks, by_initial, expected):
 def test_a_caller_without_buckets_is_told_so():
     with pytest.raises(TypeError, match="not a Tensor"):
         micro_cluster_hook(mock.Mock(), torch.ones(3))
+
+
+def in_own_hook(held, bucket):
+    return held["state"].average(bucket.buffer())
+
+
+def around_ours(held, bucket):
+    return micro_cluster_hook(held["state"], bucket)
+
+
+def hide_models(rank):
+    pair, _ = dist.new_subgroups(2)
+    module = nn.Linear(1, 1)
+    early, named = (DistributedDataParallel(nn.Linear(1, 1), process_group=g) for g in (pair, None))
+    with pytest.raises(ValueError, match="spans 2 of 4 ranks"):
+        MicroClusterState([range(4)], model=early)
+    state = MicroClusterState([[0, 1], [2, 3]], model=named)
+    for model in early, named:
+        model.register_comm_hook(state, micro_cluster_hook)
+    whole = DistributedDataParallel(module)
+    whole.register_comm_hook(state, micro_cluster_hook)
+    gc.freeze()
+    with pytest.raises(ValueError, match="model=model"):
+        gradient(early, rank)
+    assert gradient(named, 2 * rank) == gradient(whole, 2 * rank) == 3
+    for hook in in_own_hook, around_ours:
+        assert gradient(hooked({"state": state}, hook), 2 * rank) == 3
+        with pytest.raises(ValueError, match="spans 2 of 4 ranks"):
+            gradient(hooked({"state": state}, hook, process_group=pair), rank)
+    again = DistributedDataParallel(module, process_group=pair)
+    again.register_comm_hook(state, micro_cluster_hook)
+    with pytest.raises(ValueError, match="spans 2 of 4 ranks"):
+        gradient(again, rank)
+    assert state.average(torch.tensor([2.0 * rank])).wait().item() == 3
+
+
+def test_a_hidden_or_rewrapped_model_gets_the_right_gradients_or_a_refusal(on_ranks):
+    on_ranks(4, hide_models)

@@ -9,7 +9,6 @@ from typing import Annotated
 import typer
 
 from tf_gym.cli import common
-from tf_gym.cli.interrupts import stop_on_signals
 from tf_gym.support.errors import InputError
 
 
@@ -52,11 +51,13 @@ def agent(
     from tf_gym.live.gpus import Nvml
     from tf_gym.live.limits import Bounds
     from tf_gym.live.nics import Nics
+    from tf_gym.live.service_log import log, say
+    from tf_gym.live.stopping import stop_on_signals
     from tf_gym.telemetry.messages import MAX_NAME, agent_folder
 
     folder, name = state_dir or agent_folder(), host or socket.gethostname()
     if restore:
-        common.say(f"GPUs restored: {guard.restore(folder, common.log)}.")
+        say(f"GPUs restored: {guard.restore(folder)}.")
         return
     secret = transport.read_credential(credential)
     address = transport.parse_address(control, secret)
@@ -70,6 +71,8 @@ def agent(
         bounds = Bounds(min_limit_w, math.inf if max_limit_w is None else max_limit_w)
         if not 0 < bounds.min_w <= bounds.max_w:
             raise InputError("--min-limit-w must be above 0, and no more than --max-limit-w.")
+    elif min_limit_w is not None or max_limit_w is not None:
+        log("--min-limit-w and --max-limit-w bound what --apply sets, and do nothing without it.")
     if job_group and secret is None:
         raise InputError("--job-group needs --credential, or any user could regroup those jobs.")
     if not 2 <= lease_s <= 600:
@@ -82,9 +85,9 @@ def agent(
     except InputError as error:
         if apply:
             raise
-        common.log(f"{error} Going on without power readings.")
-    common.log(f"Agent for {name}, in {folder}. It {'may set' if apply else 'sets no'} limits.")
+        log(f"{error} Going on without power readings.")
+    log(f"Agent for {name}, in {folder}. It {'may set' if apply else 'sets no'} limits.")
     settings = AgentSettings(name, folder, address, secret, bounds, lease_s, job_group)
     guarding = guard.guarded(folder, 2 * lease_s) if apply else nullcontext(lambda: None)
     with stop_on_signals() as stop, guarding as pulse:
-        run_agent(settings, gpus, nics, stop, common.log, pulse)
+        run_agent(settings, gpus, nics, stop, log, pulse)

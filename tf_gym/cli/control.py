@@ -10,9 +10,12 @@ from typing import Annotated
 import typer
 
 from tf_gym.cli import common
-from tf_gym.cli.interrupts import stop_on_signals
 from tf_gym.scenario.loading import load_scenario, parse_assignments
 from tf_gym.support.errors import InputError
+
+_METRICS_PORT = 9461
+# How long a controller has to return after Ctrl-C or SIGTERM. Its orders then end with their lease.
+_GRACE_S = 3
 
 ControllerOption = Annotated[
     str, typer.Option(help="A name, a run folder or module:factory, as for compare.")
@@ -42,7 +45,7 @@ def control(
     ] = None,
     metrics_port: Annotated[
         int, typer.Option(min=0, max=65535, help="For Prometheus, on loopback. 0 for none.")
-    ] = 9461,
+    ] = _METRICS_PORT,
     steps: Annotated[int | None, typer.Option(min=1, help="Stop after so many.")] = None,
     assignments: common.SetOption = None,
     env: common.EnvOption = None,
@@ -53,17 +56,26 @@ def control(
 ) -> None:
     """Run a controller on real jobs, through each node's agent."""
     from tf_gym.cluster.fabric import build_fabric
-    from tf_gym.live import step_log, transport
+    from tf_gym.live import service_log, step_log, transport
     from tf_gym.live.control import Loop, Step
     from tf_gym.live.deciding import Decider
     from tf_gym.live.metrics import Metrics, serving
-    from tf_gym.live.recording import read_recording, recorder
+    from tf_gym.live.recording import Recorder, read_recording
+    from tf_gym.live.stopping import stop_on_signals
     from tf_gym.live.uplinks import Counters
     from tf_gym.support.files import refuse_overwrite
     from tf_gym.tasks.ids import scenario_for, task_named
 
-    if recording and (apply or record or uplinks):
-        raise InputError("--recording only reads. Drop --apply, --record and --uplinks.")
+    for_a_cluster = {
+        "--apply": apply,
+        "--record": record,
+        "--uplinks": uplinks,
+        "--credential": credential,
+        "--listen": listen != common.CONTROL_ADDRESS,
+        "--metrics-port": metrics_port not in (0, _METRICS_PORT),
+    }
+    if recording and (unused := [name for name, given in for_a_cluster.items() if given]):
+        raise InputError(f"--recording only reads its file. Drop {' and '.join(unused)}.")
     secret = transport.read_credential(credential)
     address = transport.parse_address(listen, secret)
     if apply and not scenario:
@@ -71,7 +83,7 @@ def control(
     if record:
         refuse_overwrite(record)
     recorded, surveys = read_recording(recording) if recording else ({}, iter(()))
-    task, warn = task_named(env), step_log.once(common.log)
+    task, warn = task_named(env), service_log.once(service_log.log)
     site = scenario_for(
         task,
         load_scenario(
@@ -79,7 +91,9 @@ def control(
         ),
     )
     hosts, metrics = build_fabric(site.cluster).hosts, Metrics(site.cluster)
-    narrator = step_log.Narrator(hosts, common.say)
+    # On a recording the lines are the result. On a cluster, control matters more than its log.
+    say = _print_line if recording else service_log.say
+    narrator = step_log.Narrator(hosts, say)
     with ExitStack() as held:
         counters = held.enter_context(closing(Counters(uplinks, site.cluster, warn)))
         decider = Decider(site, controller, task, allow_pickle)
@@ -89,18 +103,25 @@ def control(
             if metrics_port:
                 held.enter_context(serving(metrics, metrics_port))
             loop = Loop(site, line, decider, counters, apply, warn)
-            taken = held.enter_context(closing(loop.steps(held.enter_context(stop_on_signals()))))
+            stop = held.enter_context(stop_on_signals(_GRACE_S))
+            taken = held.enter_context(closing(loop.steps(stop)))
             doing = "sends orders" if apply else "only watches: add --apply to act"
-            common.log(f"Listening on {transport.bound_address(line)}. It {doing}.")
-        keep = held.enter_context(recorder(record, site)) if record else None
+            service_log.log(f"Listening on {transport.bound_address(line)}. It {doing}.")
+        recorder = held.enter_context(closing(Recorder(record, site, warn))) if record else None
         for step in itertools.islice(taken, steps):
             metrics.step = step
-            if keep:
-                keep(step.decision.survey)
+            if recorder:
+                recorder.add(step.decision.survey)
             if as_json:
-                print(json.dumps(step_log.as_values(step, hosts)), flush=True)
+                say(json.dumps(step_log.as_values(step, hosts)))
             else:
                 narrator.tell(step)
+
+
+def _print_line(text: str) -> None:
+    from tf_gym.live.service_log import one_line
+
+    print(one_line(text), flush=True)
 
 
 def demo(

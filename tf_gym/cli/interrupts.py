@@ -32,20 +32,6 @@ def on_interrupt(report: Callable[[], None]) -> Iterator[None]:
     _last_words.remove(report)
 
 
-@contextmanager
-def stop_on_signals() -> Iterator[threading.Event]:
-    """For a service that must tidy up: Ctrl-C, SIGTERM and SIGHUP only set the event."""
-    stop, numbers = threading.Event(), (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    wakeup = signal.set_wakeup_fd(-1)
-    before = {number: signal.signal(number, lambda *_: stop.set()) for number in numbers}
-    try:
-        yield stop
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
-
-
 def report_interruption() -> None:
     """Says what was kept."""
     with _speaking:

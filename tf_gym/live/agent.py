@@ -6,7 +6,7 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -15,13 +15,20 @@ import zmq
 
 from tf_gym.live import transport
 from tf_gym.live.gpus import Gpus
-from tf_gym.live.guard import LOCK_WAIT_S
+from tf_gym.live.journal import Journal
 from tf_gym.live.limits import Bounds, Limits
 from tf_gym.live.nics import Nics
 from tf_gym.support.errors import InputError
-from tf_gym.support.folders import sole_writer
 from tf_gym.telemetry import messages
-from tf_gym.telemetry.messages import JobOrder, NodeReport, Order, RankReport, Request, parse
+from tf_gym.telemetry.messages import (
+    JobOrder,
+    NodeReport,
+    Order,
+    RankReport,
+    Refusal,
+    Request,
+    parse,
+)
 
 _TICK_MS = 100
 # A rank reports four times a second.
@@ -58,7 +65,7 @@ def run_agent(
 ) -> None:
     """Serves until `stop` is set. Limits are restored at the start and, come what may, the end."""
     with ExitStack() as held:
-        held.enter_context(sole_writer(settings.folder, LOCK_WAIT_S))
+        held.enter_context(Journal(settings.folder).locked())
         limits = Limits(gpus, settings.folder, settings.bounds, log) if gpus else None
         if limits:
             limits.restore()
@@ -97,6 +104,9 @@ class _Agent:
             if self.control in ready and (request := parse(Request, self.control.recv())):
                 if isinstance(request.root, Order):
                     self._obey(request.root)
+                elif isinstance(request.root, Refusal):
+                    self._polled_s = time.monotonic()
+                    self._say(f"The controller refuses this agent. {request.root.reason}")
                 else:
                     self._polled_s = time.monotonic()
                     self._report()
@@ -197,4 +207,5 @@ def _job_socket(settings: AgentSettings) -> Iterator[zmq.Socket]:
         try:
             yield line
         finally:
-            path.unlink(missing_ok=True)
+            with suppress(OSError):
+                path.unlink()

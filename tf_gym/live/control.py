@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import threading
 import time
 from collections.abc import Callable, Generator
 from typing import NamedTuple
@@ -12,15 +11,18 @@ import zmq
 from tf_gym.live import transport
 from tf_gym.live.cluster_map import ClusterMap
 from tf_gym.live.deciding import Decider, Decision
+from tf_gym.live.stopping import Abandoned, Stop
 from tf_gym.live.survey import Targets
 from tf_gym.live.uplinks import Uplinks
 from tf_gym.scenario.scenario import Scenario
-from tf_gym.telemetry.messages import NodeReport, Poll, parse
+from tf_gym.telemetry.messages import NodeReport, Poll, Refusal, parse
 
 # Orders are renewed at least this often, however long a step is.
 _HEARTBEAT_S = 1.0
 # A node that has not answered for so long counts as gone.
 _SILENCE_S = 3.0
+# Its place is kept for this long against other names, so that its agent can restart.
+_RESERVED_S = 30.0
 # The share of a beat for which answers are awaited.
 _PATIENCE = 0.4
 
@@ -70,8 +72,11 @@ class Loop:
         self._beats = math.ceil(scenario.control.step_s / _HEARTBEAT_S)
         self._beat_s = scenario.control.step_s / self._beats
         self._heard: dict[int, _Heard] = {}
+        self._owners: dict[int, _Heard] = {}
+        self._rivals: dict[int, tuple[bytes, float]] = {}
+        self._warn = warn
 
-    def steps(self, stop: threading.Event) -> Generator[Step, None, None]:
+    def steps(self, stop: Stop) -> Generator[Step, None, None]:
         """Yields each step, until `stop` is set. However it ends, every order is taken back."""
         due_s = time.monotonic()
         try:
@@ -86,11 +91,14 @@ class Loop:
                 survey = self._map.survey(self._reports(), uplinks, time.time())
                 number, within = divmod(beat, self._beats)
                 if not within:
-                    decision = self._decider.decide(survey)
+                    with stop.abandonable():
+                        decision = self._decider.decide(survey)
                 self._order(decision.targets)
                 if not within:
                     refusals = sum(report.refusals for report in self._reports().values())
                     yield Step(number + 1, decision, self._apply, refusals)
+        except Abandoned:
+            return
         finally:
             self._order(Targets({}, {}))
 
@@ -121,9 +129,31 @@ class Loop:
         peer, data, *_ = self._line.recv_multipart()
         report = parse(NodeReport, data)
         node = self._map.node_of(report) if report else None
-        if report and node is not None:
-            self._heard[node] = _Heard(peer, report, time.monotonic())
+        if report is None or node is None or self._is_taken(node, peer, report.host):
+            return None
+        self._heard[node] = self._owners[node] = _Heard(peer, report, time.monotonic())
         return node
+
+    def _is_taken(self, node: int, peer: bytes, host: str) -> bool:
+        """Refuses an agent whose node has another, and tells both ends."""
+        owner = self._owners.get(node)
+        if owner is None or owner.peer == peer:
+            return False
+        same_name = owner.report.host.lower() == host.lower()
+        if time.monotonic() - owner.at_s >= (_SILENCE_S if same_name else _RESERVED_S):
+            return False
+        rival, since_s = self._rivals.get(node, (b"", 0.0))
+        if rival != peer:
+            self._rivals[node] = peer, (since_s := time.monotonic())
+        if same_name and owner.at_s < since_s:
+            return True  # It may be the owner itself, restarted.
+        reason = (
+            f"The agent of {owner.report.host} already speaks for the node that {host} names, so "
+            "the newer is refused until that one has gone. Give each agent its own --host."
+        )
+        self._warn(reason)
+        transport.send(self._line, Refusal(reason=reason), peer)
+        return True
 
     def _order(self, targets: Targets) -> None:
         if self._apply:

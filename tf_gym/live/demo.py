@@ -17,6 +17,8 @@ from tf_gym.live.control import Loop
 from tf_gym.live.deciding import Decider
 from tf_gym.live.demo_job import Outcome, run_rank
 from tf_gym.live.limits import Bounds
+from tf_gym.live.service_log import once
+from tf_gym.live.stopping import Stop
 from tf_gym.scenario.loading import load_scenario
 from tf_gym.support.errors import WorkersDiedError
 from tf_gym.telemetry.messages import GpuReport
@@ -86,8 +88,8 @@ def run_demo(seconds: int, controller: str, say: Callable[[str], None]) -> bool:
             )
             held.enter_context(_agent(settings, gpu))
         job, failed = held.enter_context(_job(folder, seconds))
-        loop, trained = Loop(scenario, line, decider, uplinks, True, step_log.once(say)), 0
-        with closing(loop.steps(threading.Event())) as steps:
+        loop, trained = Loop(scenario, line, decider, uplinks, True, once(say)), 0
+        with closing(loop.steps(Stop())) as steps:
             for step in steps:
                 if job.poll() or failed():
                     break

@@ -14,19 +14,18 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tf_gym.live.gpus import Nvml
-from tf_gym.live.limits import JOURNAL_NAME, Limits
+from tf_gym.live.journal import Journal
+from tf_gym.live.limits import Limits
+from tf_gym.live.service_log import log
 from tf_gym.support.errors import InputError
-from tf_gym.support.folders import FolderInUseError, sole_writer
-
-# An agent that is ending, or its guard, holds the folder for a moment more.
-LOCK_WAIT_S = 3.0
+from tf_gym.support.folders import FolderInUseError
 
 
-def restore(folder: Path, log: Callable[[str], None]) -> int:
+def restore(folder: Path) -> int:
     """Restores what the journal in a folder lists. Returns how many GPUs that was."""
-    if not (folder / JOURNAL_NAME).exists():
+    if not (journal := Journal(folder)).exists():
         return 0
-    with sole_writer(folder, LOCK_WAIT_S):
+    with journal.locked():
         limits = Limits(Nvml(), folder, None, log)
         count = len(limits.held)
         limits.restore()
@@ -58,11 +57,11 @@ def _watch(folder: Path, silence_s: float) -> None:
         if select.select([sys.stdin], [], [], silence_s)[0]:
             if not os.read(sys.stdin.fileno(), 2**16):
                 break
-        elif (folder / JOURNAL_NAME).exists() and os.getppid() == agent:
+        elif Journal(folder).exists() and os.getppid() == agent:
             os.kill(agent, signal.SIGKILL)
     # A new agent that holds the folder has restored them itself.
     with suppress(FolderInUseError):
-        restore(folder, lambda text: print(text, file=sys.stderr))
+        restore(folder)
 
 
 if __name__ == "__main__":

@@ -1,20 +1,15 @@
 """Power limits that can always be undone: what was found is on disk before anything changes."""
 
 import math
-import os
-import stat
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Literal, NamedTuple
-
-from pydantic import BaseModel, PositiveInt
+from typing import NamedTuple
 
 from tf_gym.live.gpus import GpuError, Gpus
+from tf_gym.live.journal import Entry, Journal
 from tf_gym.support.errors import InputError
-from tf_gym.support.files import read_bytes, write_text
-from tf_gym.telemetry.messages import GpuReport, parse
+from tf_gym.telemetry.messages import GpuReport
 
-JOURNAL_NAME = "limits.json"
 # Assumed: how far a driver may round a limit.
 _ROUNDING_MW = 1000
 
@@ -26,33 +21,21 @@ class Bounds(NamedTuple):
     max_w: float = math.inf
 
 
-class _Entry(BaseModel):
-    """The limit that was found, and those which this GPU may now have because of us."""
-
-    found_mw: PositiveInt
-    ours_mw: list[PositiveInt]
-
-
-class _Journal(BaseModel):
-    format_version: Literal[1] = 1
-    gpus: dict[str, _Entry]
-
-
 class Limits:
-    """One node's. The caller holds the folder's lock.
+    """One node's. The caller holds the journal's lock.
 
     Args:
         gpus: The GPUs.
         folder: Holds the journal. Whatever that lists is still held, until it is restored.
         bounds: None allows no change but restoring.
-        log: Is told of each GPU that fails.
+        log: Is told of each GPU that fails, and of a journal that cannot be written.
     """
 
     def __init__(
         self, gpus: Gpus, folder: Path, bounds: Bounds | None, log: Callable[[str], None]
     ) -> None:
-        self._gpus, self._path, self._bounds, self._log = gpus, folder / JOURNAL_NAME, bounds, log
-        self._entries = _read_journal(self._path)
+        self._gpus, self._journal, self._bounds, self._log = gpus, Journal(folder), bounds, log
+        self._entries = self._journal.read()
         self._faults: dict[str, str] = {}
 
     @property
@@ -80,16 +63,29 @@ class Limits:
                 self._set(uuid, round(1e3 * limit_w))
             except (GpuError, InputError) as error:
                 self._note(uuid, f"Cannot set a limit. {error}")
+                # An older limit of ours would otherwise stay for as long as the job runs.
+                self.restore({uuid})
 
     def restore(self, uuids: set[str] | None = None) -> None:
-        """Puts back what was found, on all by default. A GPU that fails stays in the journal."""
-        for uuid in self.held if uuids is None else uuids & self.held:
+        """Puts back what was found, on all by default. A GPU that fails stays in the journal.
+
+        Nothing is written or logged until every GPU has been tried, since either may fail.
+        """
+        before, faults = self.held, {}
+        for uuid in before if uuids is None else uuids & before:
             try:
                 if (found_mw := self._own_limit_mw(uuid)) != self._gpus.limit_mw(uuid):
                     self._gpus.set_limit_mw(uuid, found_mw)
-                self._write({u: entry for u, entry in self._entries.items() if u != uuid})
-            except (GpuError, InputError) as error:
-                self._note(uuid, f"Cannot restore a limit. {error}")
+                del self._entries[uuid]
+            except GpuError as error:
+                faults[uuid] = f"Cannot restore a limit. {error}"
+        try:
+            if self.held != before:
+                self._journal.write(self._entries)
+        except InputError as error:
+            faults["journal"] = f"{error} Limits are restored all the same."
+        for key, fault in faults.items():
+            self._note(key, fault)
 
     def _own_limit_mw(self, uuid: str) -> int:
         """The limit that a GPU would have without us. One that someone else has set since wins."""
@@ -104,38 +100,12 @@ class Limits:
             return
         # The change may fail or show late, so the limit in force and the last request count too.
         asked_mw = self._entries[uuid].ours_mw[-1:] if uuid in self._entries else []
-        entry = _Entry(found_mw=found_mw, ours_mw=[now_mw, *asked_mw, limit_mw])
-        self._write(self._entries | {uuid: entry})
+        self._entries[uuid] = Entry(found_mw=found_mw, ours_mw=[now_mw, *asked_mw, limit_mw])
+        self._journal.write(self._entries)
         self._gpus.set_limit_mw(uuid, limit_mw)
         self._faults.pop(uuid, None)
-
-    def _write(self, entries: dict[str, _Entry]) -> None:
-        if entries:
-            write_text(self._path, _Journal(gpus=entries).model_dump_json())
-        else:
-            self._path.unlink(missing_ok=True)
-        self._entries = entries
 
     def _note(self, uuid: str, fault: str) -> None:
         if self._faults.get(uuid) != fault:
             self._faults[uuid] = fault
             self._log(fault)
-
-
-def _read_journal(path: Path) -> dict[str, _Entry]:
-    # Whoever can write a journal can have any limit "restored".
-    for found in filter(Path.exists, (path.parent, path)):
-        if found.stat().st_uid != os.geteuid() or found.stat().st_mode & stat.S_IWOTH:
-            raise InputError(
-                f"Another user can write to {found}, and so could set limits. Give --state-dir a "
-                "folder of the agent's own."
-            )
-    if not path.exists():
-        return {}
-    journal = parse(_Journal, read_bytes(path, 2**16))
-    if journal is None:
-        raise InputError(
-            f"{path} is damaged, or is from a later release, so the limits that it lists cannot be "
-            "restored. Check them with nvidia-smi, and then remove it."
-        )
-    return journal.gpus

@@ -1,14 +1,18 @@
 """Recordings, as JSON lines: the scenario, and then a survey for each step.
 
-Each line is flushed as it is written, so a recording that was cut short loses at most its last.
+Each line is written whole or not at all, and in a .gz file is packed by itself. So neither a kill
+nor a full disk spoils the lines before it.
 """
 
+import errno
 import gzip
+import io
 import itertools
+import os
 import warnings
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -31,25 +35,60 @@ class _Header(BaseModel):
     scenario: dict[str, Any]
 
 
-@contextmanager
-def recorder(path: Path, scenario: Scenario) -> Iterator[Callable[[BaseModel], None]]:
-    """Starts a new recording, packed if its name ends in .gz. Yields what adds a survey to it."""
-    refuse_overwrite(path)
-    values = {key: value for key, value in as_plain_values(scenario).items() if key in _SECTIONS}
-    with ExitStack() as held:
+class Recorder:
+    """A new recording, packed if its name ends in .gz. A step that cannot be written is left out.
+
+    Args:
+        path: Where. A recording to which nothing could be written leaves no file.
+        scenario: Goes in the header.
+        warn: Is told when the disk fails.
+    """
+
+    def __init__(self, path: Path, scenario: Scenario, warn: Callable[[str], None]) -> None:
+        refuse_overwrite(path)
+        values = {k: value for k, value in as_plain_values(scenario).items() if k in _SECTIONS}
+        self._header = _Header(format="tf-gym recording", format_version=1, scenario=values)
+        self._path, self._warn, self._size = path, warn, 0
+        self._file: io.FileIO | None = None
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.touch(exist_ok=False)
-            file = held.enter_context(_open(path, "wb"))
+            self._append([])
         except OSError as error:
-            raise InputError(f"Cannot write {path}: {error}. Choose another place.") from None
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                self.close()
+                raise InputError(f"Cannot write {path}: {error}. Choose another place.") from None
 
-        def add(line: BaseModel) -> None:
-            file.write(line.model_dump_json(exclude_none=True).encode() + b"\n")
-            file.flush()
+    def add(self, survey: Survey) -> None:
+        """Adds a step."""
+        try:
+            self._append([survey])
+        except OSError as error:
+            self._warn(
+                f"Cannot write {self._path}: {error.strerror}. Control goes on, and steps are left "
+                "out of the recording until it can be written."
+            )
 
-        add(_Header(format="tf-gym recording", format_version=1, scenario=values))
-        yield add
+    def close(self) -> None:
+        """Ends the recording."""
+        if self._file is not None:
+            with suppress(OSError):
+                self._file.close()
+                if not self._size:
+                    self._path.unlink()
+
+    def _append(self, lines: list[BaseModel]) -> None:
+        if self._file is None:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._file = io.FileIO(self._path, "x")
+        lines = lines if self._size else [self._header, *lines]
+        data = b"".join(line.model_dump_json(exclude_none=True).encode() + b"\n" for line in lines)
+        data, written = gzip.compress(data, 6) if _is_packed(self._path) else data, 0
+        try:
+            while written < len(data):
+                written += os.pwrite(self._file.fileno(), data[written:], self._size + written)
+        except OSError:
+            self._file.truncate(self._size)
+            raise
+        self._size += written
 
 
 def read_recording(path: Path) -> tuple[dict[str, Any], Iterator[Survey]]:
@@ -76,14 +115,13 @@ def _surveys(path: Path, lines: Iterator[bytes]) -> Iterator[Survey]:
             warnings.warn(f"The last line of {path} is incomplete, and is left out.", stacklevel=1)
 
 
-def _open(path: Path, mode: Literal["rb", "wb"]) -> Any:
-    # xopen's own buffers would hold back the last lines of a file that is not closed.
-    return gzip.open(path, mode) if path.suffix.lower() == ".gz" else path.open(mode)
+def _is_packed(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
 
 
 def _lines(path: Path) -> Iterator[bytes]:
     try:
-        with _open(path, "rb") as file:
+        with gzip.open(path) if _is_packed(path) else path.open("rb") as file:
             while line := file.readline(_MAX_LINE_BYTES):
                 if line.strip():
                     yield line

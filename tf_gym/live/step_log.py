@@ -7,20 +7,7 @@ from typing import Any
 from tf_gym.live.control import Step
 from tf_gym.live.survey import SlotTarget
 
-_MOST_REMEMBERED = 10_000
 _MOST_HOSTS_NAMED = 16
-
-
-def once(say: Callable[[str], None]) -> Callable[[str], None]:
-    """Says each text only the first time."""
-    said: set[str] = set()
-
-    def say_once(text: str) -> None:
-        if text not in said and len(said) < _MOST_REMEMBERED:
-            said.add(text)
-            say(text)
-
-    return say_once
 
 
 def as_values(step: Step, hosts: Sequence[str]) -> dict[str, Any]:

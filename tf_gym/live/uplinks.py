@@ -76,6 +76,8 @@ class Counters:
             _CounterFile.parse(values, f"list of counters {path}"),
             uplink_names(cluster),
         )
+        if path and not listed.counters:
+            warn(f"{path} lists no counters, so no other traffic is seen. Add [[counters]] to it.")
         self._every_s, self._warn = listed.every_s, warn
         self._folder = path.parent if path else Path()
         self._sources: dict[str, list[_Counter]] = defaultdict(list)

@@ -15,6 +15,8 @@ from torch.nn.parallel import DistributedDataParallel
 from tf_gym.runtime.models import (
     HookedModels,
     awaits_only_at_the_end,
+    bucket_in_hand,
+    check_spans_all_ranks,
     divides_by_ranks_at_work,
     is_at_work,
 )
@@ -37,6 +39,7 @@ class MicroClusterState:
     Args:
         groups: Lists of ranks that hold each rank exactly once. Their order does not matter:
             rings run in rank order.
+        model: The DDP model that it will serve. Without it, the state searches Python's heap.
         max_warm: How many partitions are remembered as warm. Any other is first sent a probe.
         timeout: How long a rank waits for another before it raises an error.
         device: Where this rank's gradients are. Without it, PyTorch guesses which GPU to connect.
@@ -49,6 +52,7 @@ class MicroClusterState:
         self,
         groups: Iterable[Iterable[int]],
         *,
+        model: DistributedDataParallel | None = None,
         max_warm: int = 5,
         timeout: timedelta = timedelta(minutes=5),
         device: torch.device | None = None,
@@ -57,10 +61,12 @@ class MicroClusterState:
             raise RuntimeError(
                 "Call torch.distributed.init_process_group() before making a MicroClusterState."
             )
+        if model is not None:
+            check_spans_all_ranks(model)
         self._max_warm = max_warm
         self._timeout = timeout
         self._closed = False
-        self._models = HookedModels()
+        self._models = HookedModels(model)
         self._pipeline = Pipeline(device)
         self._warm: OrderedDict[Partition, None] = OrderedDict()
         # Votes have their own group, so that one can never be matched with a DDP collective.
@@ -114,7 +120,9 @@ class MicroClusterState:
             more: Promises another call before this one is awaited, so that their stages overlap.
         """
         self._check_open()
-        return self._sum_over(values, dist.get_world_size(), more)
+        bucket = bucket_in_hand()
+        model = None if bucket is None else self._models.behind(bucket)
+        return self._sum_over(values, self._divisor(model), more)
 
     def close(self) -> None:
         """Ends the state's thread and process groups. Every rank calls it, after its last use.
@@ -124,6 +132,7 @@ class MicroClusterState:
         if self._closed:
             return
         self._closed = True
+        self._models.close()
         self._pipeline.close()
         # Torch raises ValueError for a group that went with the default one.
         with suppress(RuntimeError, ValueError):
@@ -166,11 +175,9 @@ class MicroClusterState:
 
     def _average_bucket(self, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
         self._check_open()
-        model = self._models.behind(self, bucket)
+        model = self._models.behind(bucket)
         more = awaits_only_at_the_end(model) and not bucket.is_last()
-        if not divides_by_ranks_at_work(model):
-            return self.average(bucket.buffer(), more=more)
-        return self._sum_over(bucket.buffer(), self._divisor(model), more)
+        return self.average(bucket.buffer(), more=more)
 
     def _divisor(self, model: DistributedDataParallel | None) -> int:
         if not divides_by_ranks_at_work(model):
@@ -246,7 +253,7 @@ def micro_cluster_hook(
         TypeError: If the caller is not DDP's own reducer.
         ValueError: If the model does not span all ranks.
     """
-    if not hasattr(bucket, "buffer"):
+    if not isinstance(bucket, dist.GradBucket):
         raise TypeError(
             f"micro_cluster_hook takes DDP's buckets, not a {type(bucket).__name__}. Do not "
             "register it under FSDP, or under torch.compile's Python reducer."

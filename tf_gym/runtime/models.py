@@ -1,55 +1,89 @@
 """Finds the DDP model behind a bucket, for the settings that change what its average means.
 
 DDP tells a hook neither its process group nor its divisor, and a bucket has no link back to it.
+PyTorch has no public way to list a model's hooks or to read its divisor, so this file alone reads
+DDP's private attributes.
 """
 
 import gc
+import inspect
 import weakref
 
 import torch
 import torch.distributed as dist
+from torch import nn
+from torch.nn.modules.module import register_module_module_registration_hook
 from torch.nn.parallel import DistributedDataParallel
 
 
 class HookedModels:
-    """The models on which one state is registered. It keeps none of them alive."""
+    """The DDP models that may send one state their buckets. It keeps none of them alive."""
 
-    def __init__(self) -> None:
-        # By the id of a parameter; None where the search found no model.
-        self._found: dict[int, weakref.ref[DistributedDataParallel] | None] = {}
+    def __init__(self, given: DistributedDataParallel | None) -> None:
+        self._known = weakref.WeakSet([] if given is None else [given])
+        self._must_search = given is None
+        # By the id of a parameter.
+        self._checked: dict[int, weakref.ref[DistributedDataParallel]] = {}
+        self._watching = register_module_module_registration_hook(self._note)
 
-    def behind(self, state: object, bucket: dist.GradBucket) -> DistributedDataParallel | None:
-        """The model that sent `bucket`, or None if it was registered with another state.
+    def behind(self, bucket: dist.GradBucket) -> DistributedDataParallel:
+        """The model that sent `bucket`.
 
         Raises:
-            ValueError: If the model spans only some of the ranks.
+            ValueError: If it spans only some of the ranks, or cannot be found.
         """
-        # A stand-in for a bucket, as in a user's tests, may have only a buffer.
-        if not isinstance(bucket, dist.GradBucket):
-            return None
         key = id(bucket.parameters()[0])
-        if key not in self._found or ((known := self._found[key]) and known() is None):
-            self._search(state, key)
-        known = self._found[key]
-        return known() if known else None
+        known = self._checked.get(key)
+        if known is None or (model := known()) is None:
+            model = self._find(key)
+            self._checked |= dict.fromkeys(map(id, model.parameters()), weakref.ref(model))
+        return model
 
-    def _search(self, state: object, key: int) -> None:
-        """Walks the heap, which takes a fraction of a second, once for each model."""
-        models = [
-            found
-            for found in gc.get_objects()
+    def close(self) -> None:
+        """Stops watching for new models."""
+        self._watching.remove()
+
+    def _note(self, module: nn.Module, *_: object) -> None:
+        # A new wrapper may hold parameters that were checked under an older one.
+        if isinstance(module, DistributedDataParallel):
+            self._known.add(module)
+            self._checked.clear()
+
+    def _find(self, key: int) -> DistributedDataParallel:
+        if self._must_search or not self._holders(key):
             # `isinstance` would ask every proxy on the heap for its `__class__`.
-            if issubclass(type(found), DistributedDataParallel)
-            and any(hooked is state for _, hooked in vars(found).get("_comm_hooks", ()))
-            and key in map(id, found.parameters())
-        ]
-        if not models:
-            self._found[key] = None
-            return
-        # A module that was wrapped again may still have its old wrapper, awaiting collection.
-        model = max(models, key=lambda model: model.process_group.size())
-        check_spans_all_ranks(model)
-        self._found |= dict.fromkeys(map(id, model.parameters()), weakref.ref(model))
+            self._known.update(
+                found
+                for found in gc.get_objects()
+                if issubclass(type(found), DistributedDataParallel)
+            )
+            self._must_search = False
+        if len(self._holders(key)) > 1:
+            # A module that was wrapped again may still have its old wrapper, awaiting collection.
+            gc.collect()
+        if not (models := self._holders(key)):
+            raise ValueError(
+                "The DDP model behind this bucket cannot be found, as after gc.freeze(), so the "
+                "ranks to average over are unknown. Give it as MicroClusterState(..., model=model)."
+            )
+        for model in models:
+            check_spans_all_ranks(model)
+        return models[0]
+
+    def _holders(self, key: int) -> list[DistributedDataParallel]:
+        return [m for m in self._known if _hooks(m) and key in map(id, m.parameters())]
+
+
+def bucket_in_hand() -> dist.GradBucket | None:
+    """The bucket of the hook that is calling, if any. DDP makes every hook name it `bucket`."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        if "bucket" in frame.f_code.co_varnames and isinstance(
+            found := frame.f_locals.get("bucket"), dist.GradBucket
+        ):
+            return found
+        frame = frame.f_back
+    return None
 
 
 def check_spans_all_ranks(model: DistributedDataParallel) -> None:
@@ -67,12 +101,10 @@ def may_skip_buckets(model: DistributedDataParallel) -> bool:
     return bool(getattr(model, "skip_all_reduce_unused_params", False))
 
 
-def awaits_only_at_the_end(model: DistributedDataParallel | None) -> bool:
+def awaits_only_at_the_end(model: DistributedDataParallel) -> bool:
     """Whether no bucket is awaited before the last is sent, as a user's own hook might do."""
-    if model is None or may_skip_buckets(model):
-        return False
-    homes = (str(getattr(hook, "__module__", "")) for hook, _ in model._comm_hooks)
-    return all(home.startswith(("torch.", "tf_gym.")) for home in homes)
+    homes = (str(getattr(hook, "__module__", "")) for hook, _ in _hooks(model))
+    return not may_skip_buckets(model) and all(h.startswith(("torch.", "tf_gym.")) for h in homes)
 
 
 def divides_by_ranks_at_work(model: DistributedDataParallel | None) -> bool:
@@ -83,3 +115,7 @@ def divides_by_ranks_at_work(model: DistributedDataParallel | None) -> bool:
 def is_at_work() -> bool:
     """Whether a backward pass called the hook. A rank that has joined calls it with zeros."""
     return torch._C._current_graph_task_id() != -1
+
+
+def _hooks(model: DistributedDataParallel) -> list[tuple[object, object]]:
+    return list(vars(model).get("_comm_hooks", ()))

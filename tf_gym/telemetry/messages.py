@@ -108,8 +108,15 @@ class Order(Message):
     groupings: dict[Name, Grouping] = {}  # By job, for those whose rank 0 is here.
 
 
-class Request(RootModel[Annotated[Poll | Order, Field(discriminator="kind")]]):
-    """Either of the controller's messages."""
+class Refusal(Message):
+    """Tells an agent why it gets no polls."""
+
+    kind: Literal["refusal"] = "refusal"
+    reason: str = Field(max_length=1000)
+
+
+class Request(RootModel[Annotated[Poll | Order | Refusal, Field(discriminator="kind")]]):
+    """Any of the controller's messages."""
 
 
 def parse(kind: type[M], data: bytes) -> M | None:
