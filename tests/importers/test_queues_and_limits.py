@@ -61,3 +61,36 @@ def test_the_new_columns_survive_writing_and_reach_the_jobs(tmp_path):
 def test_a_service_is_yes_or_no(tmp_path):
     with pytest.raises(InputError, match="line 2: service 'chat' is neither yes nor no"):
         read(tmp_path, "submit_s,gpus,duration_s,service\n0,1,5,chat\n")
+
+
+PODS = """\
+name,num_gpu,gpu_milli,qos,pod_phase,creation_time,deletion_time,scheduled_time
+a,1,1000,LS,Running,0,,100
+b,2,1000,BE,Failed,50,900,60
+c,1,1000,LS,Pending,70,,
+"""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PODS,
+        "JobID|Submit|Start|End|AllocTRES|State\n"
+        "1|1750000000|1750000100|1759999999|gres/gpu=1|RUNNING\n"
+        "2|1750000050|1750000060|1750000900|gres/gpu=2|FAILED\n"
+        "3|1750000050|1750000060|Unknown|gres/gpu=2|CANCELLED by 5\n",
+    ],
+)
+def test_a_job_that_is_running_counts_up_to_the_logs_latest_time(tmp_path, text):
+    assert read(tmp_path, text).duration_s.tolist() == [800, 840]
+
+
+def test_services_are_marked_by_a_field_and_a_value_that_matches_nothing_is_named(cli, tmp_path):
+    (tmp_path / "pods.csv").write_text(PODS)
+    command = "import", "trace", tmp_path / "pods.csv", "--service"
+    summary = cli(*command, "QoS=ls", "--out", tmp_path / "out.csv", "--json").json
+    assert (summary["services"], summary["still_running"]) == (1, 1)
+    assert read_trace(tmp_path / "out.csv").service.tolist() == [True, False]
+    assert "no job's qos is 'serve'. The log has 'BE', 'LS'" in cli(*command, "qos=serve").err
+    assert "Export a log that has partition" in cli(*command, "partition=serve").err
+    assert "Write FIELD=VALUE" in cli(*command, "serve").err

@@ -110,6 +110,10 @@ SEVERAL = {
         [row(9, 0, 10, None, 2, "RUNNING"), row(9, 0, 10, 500, 2)],
         [(10, 490, 2)],
     ),
+    "running in both dumps": (
+        [row(9, 0, 10, None, 2, "RUNNING", 50), row(9, 0, 10, None, 2, "RUNNING", 700)],
+        [(10, 700, 2)],
+    ),
     "cut to each dump's period": ([row(9, 0, 10, 50), row(9, 0, 40, 90)], [(10, 80, 1)]),
     "requeued": (
         [row(9, 0, 10, 50, 1, "REQUEUED"), row(9, 50, 60, 90)],

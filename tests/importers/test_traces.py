@@ -25,7 +25,8 @@ gres/gpu:v100=1,gres/gpu:a100=2|n03|CANCELLED by 1|b
 10|nlp|2025-01-01T00:03:00|None|2025-01-01T00:04:00|00:00:00||None assigned|CANCELLED|e
 """
 HEADER, *ROWS = SACCT.splitlines(keepends=True)
-SACCT_SKIPS = {"step of a job": 1, "never started": 2, "still running": 1, "no GPUs": 1}
+SACCT_JOBS = [("5", 0, 3, 100), ("7_1", 60, 16, 93_784), ("8", 180, 1, 600)]
+SACCT_SKIPS = {"step of a job": 1, "never started": 2, "no GPUs": 1}
 SONAR = (
     "JobID,JobIDRaw,User,Account,State,Start,End,AveCPU,AveDiskRead,AveDiskWrite,AveRSS,AveVMSize,"
     "ElapsedRaw,ExitCode,Layout,MaxRSS,MaxVMSize,MinCPU,ReqCPUS,ReqMem,ReqNodes,Reservation,Submit,"
@@ -74,10 +75,10 @@ FORMS = {
 def test_sacct(read, form):
     name, trace = read(FORMS[form])
     assert name == "sacct"
-    assert jobs(trace) == [("5", 0, 3, 100), ("7_1", 60, 16, 93_784)]
-    assert list(trace.start_s) == [10, 120]
-    assert [hosts.lower() for hosts in trace.node_list] == ["n03", "n[01-02]"]
-    assert [tenant.lower() for tenant in trace.tenant] == ["nlp", "bio"]
+    assert jobs(trace) == SACCT_JOBS
+    assert list(trace.start_s) == [10, 120, 180]
+    assert [hosts.lower() for hosts in trace.node_list] == ["n03", "n[01-02]", "n03"]
+    assert [tenant.lower() for tenant in trace.tenant] == ["nlp", "bio", "nlp"]
     assert (trace.origin_epoch_s, trace.skipped) == (JAN_1, SACCT_SKIPS)
 
 
@@ -87,7 +88,7 @@ def test_columns_name_the_fields_of_a_file_without_a_header(read, form):
     with pytest.raises(InputError, match="--columns"):
         read(body)
     _, trace = read(body, HEADER.strip().split("|"))
-    assert jobs(trace) == [("5", 0, 3, 100), ("7_1", 60, 16, 93_784)]
+    assert jobs(trace) == SACCT_JOBS
     assert trace.skipped == SACCT_SKIPS
 
 
@@ -95,7 +96,7 @@ def test_columns_name_the_fields_of_a_file_without_a_header(read, form):
 def test_columns_replace_a_header_wherever_it_recurs(read, form):
     text = FORMS[form].replace("Submit", "Queued").replace("AllocTRES", "Resources")
     _, trace = read("Two dumps\n" + text + text, HEADER.strip().split("|"))
-    assert jobs(trace) == [("5", 0, 3, 100), ("7_1", 60, 16, 93_784)]
+    assert jobs(trace) == SACCT_JOBS
     assert "wrong number of fields" not in trace.skipped
 
 
@@ -126,7 +127,7 @@ def test_a_repeated_row_is_dropped_only_where_ids_name_one_job(read):
 def test_overlapping_dumps_count_a_job_once_and_a_requeued_job_twice(read):
     again = ROWS[3].replace("00:00:10", "00:05:00")
     _, trace = read(SACCT + HEADER + ROWS[3] + again + "11|nlp|2025-01")
-    assert list(trace.start_s) == [10, 300, 120]
+    assert list(trace.start_s) == [10, 300, 120, 180]
     assert trace.skipped == SACCT_SKIPS | {"repeated row": 1, "wrong number of fields": 1}
 
 
@@ -153,8 +154,8 @@ def test_sacct_json(read, wrap):
     listed = [job(1, 0, 0, ["PENDING"]), job(2, JAN_1, 0, "RUNNING")]
     listed.append(job(4, JAN_1 + 5, JAN_1 + 55, ["COMPLETED"]))
     name, trace = read(json.dumps({"meta": {}, "jobs": listed}, indent=2))
-    assert (name, jobs(trace), list(trace.start_s)) == ("sacct JSON", [("3_4", 0, 4, 50)], [5])
-    assert trace.skipped == {"never started": 1, "still running": 1}
+    assert (name, jobs(trace)) == ("sacct JSON", [("3_2", 0, 4, 50), ("3_4", 0, 4, 50)])
+    assert (list(trace.start_s), trace.skipped) == ([0, 5], {"never started": 1})
 
 
 def test_philly_json_adds_up_attempts(read):
@@ -168,10 +169,13 @@ def test_philly_json_adds_up_attempts(read):
         [],
         [attempt(at(10), "None")],
     ]
-    listed = [{"jobid": "j", "submitted_time": at("00"), "attempts": a} for a in attempts]
+    listed = [
+        {"jobid": job, "submitted_time": at("00"), "attempts": tries}
+        for job, tries in zip("jkl", attempts, strict=True)
+    ]
     name, trace = read(json.dumps(listed))
-    assert (name, jobs(trace), trace.node_list[0]) == ("Philly JSON", [("j", 0, 4, 180)], "m1,m2")
-    assert trace.skipped == {"never started": 1, "still running": 1}
+    assert (name, jobs(trace)) == ("Philly JSON", [("j", 0, 4, 180), ("l", 0, 4, 660)])
+    assert (trace.node_list[0], trace.skipped) == ("m1,m2", {"never started": 1})
 
 
 PUBLIC = {
@@ -243,7 +247,7 @@ def test_a_spreadsheets_total_is_not_a_job(read):
 
 def test_our_csv_keeps_every_field_and_guards_text(read, tmp_path):
     trace = dataclasses.replace(
-        read(SACCT)[1],
+        read(SACCT.replace(ROWS[4], ""))[1],
         job_id=np.array(["=1+1", "'=x"], object),
         model=np.array(['a,"b"\nc', ""], object),
         tenant=np.array(["@é", "'quoted'"], object),
@@ -264,11 +268,11 @@ def test_our_csv_keeps_every_field_and_guards_text(read, tmp_path):
     [
         ("traces/philly.csv", 82_247, 3_521_082_502, 82_247),
         ("traces/tiresias/60_job.csv", 60, 26_624, 60),
-        ("sacct/sonar/sacct_output.txt", 47, 110_363, 301),
+        ("sacct/sonar/sacct_output.txt", 65, 3_360_033, 301),
         (
             "sacct/sarc/fromage_1714003200.json",
-            6,
-            2 * 41_919 + 7594 + 5574 + 4038 + 2963 + 9542,
+            9,
+            2 * 41_919 + 7594 + 5574 + 4038 + 2963 + 9542 + 7_850_778 + 2_600_826 + 13_569,
             13,
         ),
         ("sacct/gcm/sample-sacct-one-multiline.txt", 2, 1024 * 79_396 + 256 * 87_356, 4),

@@ -3,6 +3,7 @@
 import dataclasses
 import gzip
 import os
+import re
 
 import numpy as np
 import pytest
@@ -27,12 +28,14 @@ def trace(tmp_path):
 @given(name=NAMES)
 @example(name="lab\rone")
 @example(name="Total")
+@example(name="a\x1b[2Jb\\u001b")
 @example(name="'sum")
 def test_any_name_reads_back(trace, tmp_path, name):
     names = np.array([name, "b"], object)
     write_trace(tmp_path / "out.csv", dataclasses.replace(trace, job_id=names, tenant=names))
     back = read_trace(tmp_path / "out.csv")
     assert list(back.job_id) == list(back.tenant) == [name, "b"]
+    assert not re.search("[\0-\t\x0b-\x1f]", (tmp_path / "out.csv").read_text("utf-8"))
 
 
 @pytest.mark.parametrize("suffix", ["gz", "bz2", "xz", "zst"])

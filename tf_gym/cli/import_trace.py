@@ -22,11 +22,20 @@ def import_trace(
     into: IntoOption = None,
     out: Annotated[Path | None, typer.Option(help="Write the jobs as a trace CSV.")] = None,
     as_json: JsonOption = False,
+    services: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--service",
+            metavar="FIELD=VALUE",
+            help="Mark the jobs of a partition, qos or tenant as services. Repeatable.",
+        ),
+    ] = None,
 ) -> None:
     """Read a job log: sacct, Philly, Helios, Acme, Alibaba, Supercloud, Tiresias or our CSV.
 
     Without a file, print the sacct command that writes one.
     """
+    from tf_gym.importers.services import mark_services
     from tf_gym.importers.site import add_trace, mismatches
     from tf_gym.importers.site_gpu import adopt_gpu
     from tf_gym.importers.slurm import SACCT_COMMAND
@@ -34,13 +43,14 @@ def import_trace(
     from tf_gym.workload.fitting import warn_of_unknown_models
 
     if file is None:
-        if into or out or columns:
+        if into or out or columns or services:
             raise typer.BadParameter("name the job log to read.")
         return print_json({"sacct_command": SACCT_COMMAND}) if as_json else say(SACCT_COMMAND)
     if out:
         check_new_csv(out)
     with progress(f"Reading {file.name}") as report:
         name, trace = read_job_log(file, columns.split(",") if columns else None, report)
+    trace = mark_services(trace, services or ())
     if into:
         add_trace(into, trace, file.name)
     adopt_gpu(into, trace.gpu_names, file.name)
@@ -64,6 +74,8 @@ def import_trace(
         "largest_job_gpus": trace.gpus.max(),
         "tenants": len(set(trace.tenant) - {""}),
         "jobs_with_hosts": (trace.node_list != "").sum(),
+        "services": trace.service.sum(),
+        "still_running": trace.running,
     }
     if as_json:
         return print_json(summary)
@@ -72,6 +84,11 @@ def import_trace(
     say(f"Period: {timedelta(seconds=round(summary['span_s']))}{since}")
     say(f"Largest job: {trace.gpus.max():,} GPUs. Tenants: {summary['tenants']:,}.")
     say(f"Jobs that list their hosts: {summary['jobs_with_hosts']:,}")
+    if trace.service.any():
+        share = gpu_s[trace.service].sum() / gpu_s.sum()
+        say(f"Services: {summary['services']:,} jobs, with {share:.0%} of the GPU-hours")
+    if trace.running:
+        say(f"Still running, and counted up to the export: {trace.running:,}")
     say_skipped(trace.skipped)
     if name.startswith("sacct") and not summary["jobs_with_hosts"]:
         say(f"To replay where jobs really ran, export them with: {SACCT_COMMAND}")

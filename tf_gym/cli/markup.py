@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from tf_gym.cli.common import plain
+from tf_gym.support.text import one_line
 
 _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -39,4 +39,4 @@ def as_latex(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def _one_line(cell: str) -> str:
-    return plain(cell).plain.replace("\n", " ")
+    return one_line(cell.replace("\n", " "))

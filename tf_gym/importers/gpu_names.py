@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 
 from tf_gym.importers.cells import is_missing
 from tf_gym.scenario.gpus import GPUS
+from tf_gym.support.text import one_line
 
 # Sites run words together, as in h100pcie or a10080gb. Any other letter or digit beside a model's
 # name makes it another model: GH200, GB200, A4000, L40S.
@@ -54,7 +55,7 @@ def catalogue_name(product: str, known: Collection[str] = GPUS) -> str | None:
 
 def named_gpus(cells: Iterable[str]) -> list[str]:
     """The different products in a log's cells. A blank, a count or a bare "GPU" names none."""
-    names = {cell.strip() for cell in cells}
+    names = {one_line(cell.strip()) for cell in cells}
     return sorted(
         name for name in names if not is_missing(name) and re.search("[a-z]", _bare(name))
     )

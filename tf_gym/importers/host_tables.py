@@ -7,6 +7,7 @@ from tf_gym.importers.hostlist import MAX_HOSTS
 from tf_gym.importers.streams import TextStream
 from tf_gym.importers.tables import find_layout, locate, read_rows
 from tf_gym.support.errors import InputError
+from tf_gym.support.text import one_line
 
 # Alibaba's names are ASW, PSW and DSW: access, pod and data-centre switch.
 _COLUMNS = {
@@ -43,8 +44,8 @@ def host_rows(stream: TextStream) -> Iterator[tuple[int, str, tuple[str, str], s
     if "rack" not in locate(layout, _COLUMNS):
         raise InputError(
             f"{stream.path} has no column for rack, so it does not say which hosts share a switch. "
-            f"Its header is {', '.join(layout.header)[:300]}. Add a rack column, with one name "
-            "throughout if the network is flat."
+            f"Its header is {one_line(', '.join(layout.header)[:300])}. Add a rack column, "
+            "with one name throughout if the network is flat."
         )
     table = read_rows(
         stream, layout, _COLUMNS | _GPU_COLUMN, ("host", "rack"), max_rows=4 * MAX_HOSTS

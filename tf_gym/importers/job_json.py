@@ -11,7 +11,7 @@ import numpy as np
 from tf_gym.importers import slurm
 from tf_gym.importers.cells import is_missing, parse_date
 from tf_gym.importers.job_records import REPEATED, Records
-from tf_gym.importers.jobs import NEVER_STARTED, NO_GPUS, STILL_RUNNING, JobLog, build_trace
+from tf_gym.importers.jobs import NEVER_STARTED, NO_GPUS, JobLog, build_trace, exported_s
 from tf_gym.importers.json_lists import json_items
 from tf_gym.importers.slurm_gpus import total_gpus
 from tf_gym.importers.streams import TextStream
@@ -21,8 +21,8 @@ from tf_gym.support.errors import InputError
 _JOBS = re.compile(r'"jobs"\s*:\s*\[')
 
 
-class _Job(NamedTuple):
-    """Eight numbers, five texts, then the types of its GPUs."""
+class _LoggedJob(NamedTuple):
+    """Nine numbers, five texts, then the types of its GPUs. One that is running has no end."""
 
     submit_s: float
     start_s: float
@@ -32,6 +32,7 @@ class _Job(NamedTuple):
     partial: bool
     resized: bool
     time_limit_s: float
+    energy_j: float
     job_id: str
     tenant: str
     node_list: str
@@ -68,14 +69,14 @@ def read_job_json(stream: TextStream) -> tuple[str, JobLog]:
         if isinstance(job, str):
             skipped[job] += 1
         else:
-            numbers.extend(job[:8])
-            texts.extend(text.strip() for text in job[8:13])
+            numbers.extend(job[:9])
+            texts.extend(text.strip() for text in job[9:14])
             types.update(job.types)
     columns = (
-        *np.array(numbers).reshape(-1, 8).T,
+        *np.array(numbers).reshape(-1, 9).T,
         *np.array(texts, object).reshape(-1, 5).T,
     )
-    fields = dict(zip(_Job._fields[:13], columns, strict=True))
+    fields = dict(zip(_LoggedJob._fields[:14], columns, strict=True))
     trace = _trace(stream.path, fields, skipped, types, philly)
     return "Philly JSON" if philly else "sacct JSON", trace
 
@@ -83,21 +84,24 @@ def read_job_json(stream: TextStream) -> tuple[str, JobLog]:
 def _trace(
     path: str, fields: dict[str, np.ndarray], skipped: Counter[str], types: set[str], philly: bool
 ) -> JobLog:
-    submit_s, start_s, end_s, duration_s, gpus = (fields[name] for name in _Job._fields[:5])
-    flags = fields["resized"] > 0, np.zeros(len(gpus), bool)
+    submit_s, start_s, end_s, duration_s, gpus = (fields[name] for name in _LoggedJob._fields[:5])
+    running = fields["running"] = np.isnan(end_s)
+    unended = running & np.isnan(duration_s)
+    now_s = exported_s(submit_s, start_s, end_s, start_s + duration_s)
+    duration_s[unended] = now_s - start_s[unended]
+    flags = fields["resized"] > 0, running
     repeated = Records(
         fields["job_id"], submit_s, start_s, end_s, duration_s, gpus, *flags
     ).settle()
     if philly:
         return build_trace(path, fields, skipped, 0.0, {REPEATED: repeated})
-    any_gpus = bool(len(gpus) or skipped[STILL_RUNNING])
-    remedy = slurm.remedy_for_no_jobs(any_jobs=bool(skipped[NO_GPUS]), any_gpus=any_gpus)
+    remedy = slurm.remedy_for_no_jobs(any_jobs=bool(skipped[NO_GPUS]), any_gpus=bool(len(gpus)))
     trace = build_trace(path, fields, skipped, 0.0, {REPEATED: repeated}, remedy, types)
     slurm.warn_of_suspensions(path, (end_s - start_s - duration_s)[~repeated])
     return trace
 
 
-def _sacct_job(job: Any) -> _Job | str:
+def _sacct_job(job: Any) -> _LoggedJob | str:
     """One job, or the reason to skip it."""
     submit_s, start_s, end_s = (_number(job["time"][key]) for key in ("submission", "start", "end"))
     state = job.get("state", {}).get("current", [])
@@ -111,7 +115,7 @@ def _sacct_job(job: Any) -> _Job | str:
     if not gpus.number:
         return NO_GPUS
     if not end_s > 0 or states.intersection(slurm.UNFINISHED_STATES):
-        return STILL_RUNNING
+        end_s = math.nan
     duration_s = _number(job["time"].get("elapsed"))
     duration_s = end_s - start_s if math.isnan(duration_s) else duration_s
     tenant = job.get("account") or job.get("user") or ""
@@ -123,7 +127,10 @@ def _sacct_job(job: Any) -> _Job | str:
     texts = (str(name).removesuffix(".0"), str(tenant), nodes)
     queue = (str(job.get("partition") or ""), str(job.get("qos") or ""))
     limit_s = 60 * _number(job["time"].get("limit"))
-    return _Job(*times, gpus.number, gpus.partial, resized, limit_s, *texts, *queue, gpus.types)
+    used = [tres["count"] for tres in job["tres"]["allocated"] if tres["type"] == "energy"]
+    energy_j = float(used[0]) if used and isinstance(used[0], int | float) else math.nan
+    numbers = (*times, gpus.number, gpus.partial, resized, limit_s, energy_j)
+    return _LoggedJob(*numbers, *texts, *queue, gpus.types)
 
 
 def _resource(tres: Any) -> tuple[str, str, float]:
@@ -138,7 +145,7 @@ def _number(value: Any) -> float:
     return float(value) if value is not None and abs(float(value)) < 2**32 - 2 else math.nan
 
 
-def _philly_job(job: Any) -> _Job | str:
+def _philly_job(job: Any) -> _LoggedJob | str:
     """One job, which runs for as long as all its attempts did, on the GPUs of the last."""
     attempts = [
         (_date(attempt.get("start_time")), _date(attempt.get("end_time")), attempt.get("detail"))
@@ -146,11 +153,13 @@ def _philly_job(job: Any) -> _Job | str:
     ]
     whole = [(start, end, detail) for start, end, detail in attempts if end >= start]
     if attempts and attempts[-1][0] > 0 and math.isnan(attempts[-1][1]):
-        return STILL_RUNNING
+        # Its earlier attempts count as if they had run just before this one.
+        start_s, end_s, detail = attempts[-1]
+        whole = [(start_s - sum(end - start for start, end, _ in whole), end_s, detail)]
     if not whole:
         return NEVER_STARTED
     servers = whole[-1][2] or []
-    return _Job(
+    return _LoggedJob(
         submit_s=_date(job["submitted_time"]),
         start_s=whole[0][0],
         end_s=whole[-1][1],
@@ -159,6 +168,7 @@ def _philly_job(job: Any) -> _Job | str:
         partial=False,
         resized=False,
         time_limit_s=math.nan,
+        energy_j=math.nan,
         job_id=str(job["jobid"]),
         tenant=str(job.get("vc") or job.get("user") or ""),
         node_list=",".join(server["ip"] for server in servers),

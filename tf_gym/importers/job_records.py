@@ -76,14 +76,16 @@ class Records:
         repeated = np.zeros(len(self.job_id), bool)
         for rows in self._groups():
             kept: list[int] = []
+            # An earlier dump shows a job that is still running, or still waiting.
+            ended = {float(self.submit_s[row]) for row in rows if not self.unfinished[row]}
             for row in rows:
-                if not self.unfinished[row]:
+                is_latest = self.duration_s[row] > 0 and float(self.submit_s[row]) not in ended
+                if is_latest or not self.unfinished[row]:
                     repeated[row] = bool(kept) and self._absorb(kept[-1], row)
                     kept += [] if repeated[row] else [row]
-            # An earlier dump shows a job that is still waiting or running.
-            ended = {float(self.submit_s[row]) for row in kept}
-            for row in rows:
-                repeated[row] |= self.unfinished[row] and float(self.submit_s[row]) in ended
+            ran = {float(self.submit_s[row]) for row in kept}
+            for row in set(rows).difference(kept):
+                repeated[row] |= self.unfinished[row] and float(self.submit_s[row]) in ran
         return repeated
 
     def _groups(self) -> Iterator[list[int]]:

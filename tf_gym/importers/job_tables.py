@@ -18,15 +18,16 @@ from tf_gym.importers.jobs import (
     NEVER_STARTED,
     NO_GPUS,
     OPTIONAL,
-    STILL_RUNNING,
     JobLog,
     build_trace,
+    exported_s,
 )
 from tf_gym.importers.layout import Layout
 from tf_gym.importers.streams import PathLike, TextStream
 from tf_gym.importers.tables import ROW_OF_TOTALS, TOTALS, locate, read_rows
 from tf_gym.support.errors import InputError
 from tf_gym.support.files import write_csv
+from tf_gym.support.text import one_line
 from tf_gym.workload.trace import Trace
 
 FORMAT_VERSION = 2
@@ -58,6 +59,9 @@ COLUMNS = {
     "skipped": (),
 }
 _GUARD = re.compile(rf"^'(?=['=+\-@\t\r]|({'|'.join(TOTALS)})$)", re.IGNORECASE)
+# From version 2, what a terminal would act on is spelt out, and so is a backslash that looks so.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e]|\\(?=u[0-9a-f]{4})")
+_SPELT = re.compile(r"\\u([02][0-9a-f]{3})")
 _OUR_FORMAT = "trace CSV"
 
 
@@ -83,6 +87,7 @@ def read_job_table(stream: TextStream, layout: Layout) -> JobLog:
     label = table.text(min(table.columns, key=lambda name: layout.header.index(table.titles[name])))
     table.drop(np.fromiter((c.lower() in TOTALS for c in label), bool, len(label)), ROW_OF_TOTALS)
     epoch_s = _read_about(table)
+    is_spelt = bool((table.numbers("format_version") >= 2).any())
     fields = {
         "submit_s": table.times("submit_s"),
         "start_s": table.times("start_s"),
@@ -95,17 +100,14 @@ def read_job_table(stream: TextStream, layout: Layout) -> JobLog:
         "service": table.parse("service", parse_flag),
         "partial": (table.numbers("gpu_milli", unreadable=np.nan) % 1000) > 0,
     }
-    if "duration_s" not in table:
-        fields["duration_s"] = table.times("end_s") - fields["start_s"]
+    _count_running(table, fields)
     _check_ranges(table, fields)
     for name in ("job_id", "model", "tenant", "node_list", "partition", "qos"):
         if name in table:
-            fields[name] = _unguarded(table.text(name))
+            fields[name] = _unguarded(table.text(name), is_spelt)
     unfit = {NO_GPUS: fields["gpus"] == 0}
     if timed:
         unfit[NEVER_STARTED] = np.isnan(fields["start_s"])
-    if "state" in table:
-        unfit[STILL_RUNNING] = np.array([s.upper() == "RUNNING" for s in table.text("state")], bool)
     if "job_id" in table and "format_version" not in table:
         fields["job_id"] = _without_points(fields["job_id"])
         unfit = _repeats(table.path, format_name(layout), fields, unfit) | unfit
@@ -133,6 +135,18 @@ def write_trace(path: PathLike, trace: Trace) -> None:
     write_csv(Path(path), [*names, *about], zip(*columns, strict=False))
 
 
+def _count_running(table: Table, fields: dict[str, np.ndarray]) -> None:
+    """Adds `running` to the fields. A job that has no end runs up to the log's latest time."""
+    start_s, duration_s = fields["start_s"], fields["duration_s"]
+    running = np.array([state.upper() == "RUNNING" for state in table.text("state")], bool)
+    if "duration_s" not in table:
+        duration_s = table.times("end_s") - start_s
+        running |= np.isnan(duration_s) & (table.text("state") == "")
+    now_s = exported_s(fields["submit_s"], start_s, start_s + duration_s)
+    fields["duration_s"] = np.where(running & ~(duration_s > 0), now_s - start_s, duration_s)
+    fields["running"] = running
+
+
 def _without_points(ids: np.ndarray) -> np.ndarray:
     """Ids as they were before pandas saved a column of whole numbers as 7.0, 8.0 and so on."""
     if not all(re.fullmatch(r"(\d+\.0)?", job) for job in ids):
@@ -150,7 +164,7 @@ def _repeats(
         for name in ("submit_s", "start_s", "duration_s")
     )
     times = (submit_s, start_s, np.full(len(start_s), np.nan), duration_s)
-    unfinished = np.logical_or.reduce([np.isnan(duration_s), *unfit.values()])
+    unfinished = np.logical_or.reduce([np.isnan(duration_s), fields["running"], *unfit.values()])
     resized = np.zeros(len(start_s), bool)
     repeated = Records(fields["job_id"], *times, fields["gpus"], resized, unfinished).settle()
     # In a table of the user's own, an id is any text, and many jobs may share it.
@@ -167,13 +181,15 @@ def _cells(values: np.ndarray) -> Iterator[object]:
     if values.dtype.kind in "OUT":
         # A second apostrophe tells the user's own from the one that guards a formula. One also
         # tells a job named "total" from a spreadsheet's sum.
-        texts = map(str, values)
+        texts = (_UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", str(v)) for v in values)
         return (f"'{t}" if t.startswith("'") or t.lower() in TOTALS else t for t in texts)
     numbers = map(float, values)
     return ("" if math.isnan(x) else int(x) if x.is_integer() else x for x in numbers)
 
 
-def _unguarded(text: np.ndarray) -> np.ndarray:
+def _unguarded(text: np.ndarray, is_spelt: bool) -> np.ndarray:
+    if is_spelt and (np.strings.find(text, "\\u") >= 0).any():
+        text = np.array([_SPELT.sub(lambda code: chr(int(code[1], 16)), c) for c in text], TEXT)
     if not np.strings.startswith(text, "'").any():
         return text
     return np.array([_GUARD.sub("", cell) for cell in text], TEXT)
@@ -191,7 +207,7 @@ def _read_about(table: Table) -> float | None:
         for row in np.flatnonzero(table.text("skipped") != "").tolist():
             try:
                 counts = json.loads(table.text("skipped")[row])
-                table.skipped += Counter({reason: int(n) for reason, n in counts.items()})
+                table.skipped += Counter({one_line(reason): int(n) for reason, n in counts.items()})
             except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
                 raise table.fault("skipped", row, "is not counts by reason. Clear it") from None
     origins = table.numbers("origin_epoch_s")

@@ -18,7 +18,6 @@ MAX_EPOCH_S = 1e10
 
 NO_GPUS = "no GPUs"
 NEVER_STARTED = "never started"
-STILL_RUNNING = "still running"
 
 # The value of each optional field where it is unknown.
 OPTIONAL: dict[str, str | float] = {
@@ -38,9 +37,17 @@ OPTIONAL: dict[str, str | float] = {
 
 @dataclass(frozen=True, eq=False)
 class JobLog(Trace):
-    """A trace as it was read. `gpu_names` holds the types of GPU that its file names."""
+    """A trace as it was read, with what no trace stores.
+
+    Attributes:
+        gpu_names: The types of GPU that its file names.
+        energy_j: What each job's nodes used, NaN where unknown, if the file has such a column.
+        running: How many of the jobs had not ended, and so count up to the export.
+    """
 
     gpu_names: tuple[str, ...] = ()
+    energy_j: np.ndarray | None = None
+    running: int = 0
 
 
 def build_trace(
@@ -57,7 +64,8 @@ def build_trace(
     Args:
         path: The file, for messages.
         fields: `Trace`'s arrays, in the file's order and on its clock. NaN is unknown.
-            `partial`, if there, marks the jobs that held only a part of a GPU.
+            `partial`, if there, marks the jobs that held only a part of a GPU, `running` those
+            that had not ended, and `energy_j` is as in `JobLog`.
         skipped: The rows already left out, by reason.
         epoch_s: The Unix time of that clock's zero, if it is known.
         unfit: Masks of more rows to leave out, by reason. A row counts under its first reason.
@@ -112,7 +120,14 @@ def build_trace(
         origin_epoch_s=None if epoch_s is None else epoch_s + first_s,
         skipped=counts,
         gpu_names=tuple(named_gpus(gpu_names)),
+        energy_j=fields["energy_j"][order] if "energy_j" in fields else None,
+        running=int(fields["running"][order].sum()) if "running" in fields else 0,
     )
+
+
+def exported_s(*times_s: np.ndarray) -> float:
+    """When a log was exported, as far as it shows: the latest of its times."""
+    return max(float(np.nanmax(times, initial=-np.inf)) for times in times_s)
 
 
 def describe_skipped(skipped: Mapping[str, int]) -> str:

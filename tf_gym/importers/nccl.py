@@ -59,7 +59,7 @@ _Row = tuple[int, float, float, float]
 
 
 @dataclass
-class _Run:
+class _Collective:
     """One run of one collective."""
 
     name: str = ""
@@ -105,14 +105,14 @@ def _read(path: PathLike) -> list[Timing]:
     return timings
 
 
-def _runs(lines: Iterable[str]) -> Iterator[_Run]:
+def _runs(lines: Iterable[str]) -> Iterator[_Collective]:
     """Yields each run, and stops at one that is over a limit."""
-    run = _Run()
+    run = _Collective()
     for line in _mended_lines(lines):
         name, rank = _NAME.search(line), _RANK.search(line)
         if name or (rank and run.has_table):
             yield run
-            run = _Run(name[1] if name else "")
+            run = _Collective(name[1] if name else "")
         if rank:
             device = _DEVICE.match(line, rank.end())
             number, bus, gpu = device.groups("") if device else (rank[1], "", "")
@@ -181,7 +181,7 @@ def _all_reduce(row: re.Match[str]) -> tuple[_Row, bool] | None:
     return (size, float(fields[0]), float(fields[1]), float(fields[2])), wrong
 
 
-def _timings(path: PathLike, run: _Run) -> list[Timing]:
+def _timings(path: PathLike, run: _Collective) -> list[Timing]:
     if run.split:
         raise InputError(f"{path} splits its GPUs into groups. Rerun without NCCL_TESTS_SPLIT.")
     if run.wrong:
@@ -212,13 +212,13 @@ def _timings(path: PathLike, run: _Run) -> list[Timing]:
     return [Timing(nodes, gpus, row[0], row[1] * 1e-6, run.gpu) for row in run.rows]
 
 
-def _times_agree(run: _Run) -> bool:
+def _times_agree(run: _Collective) -> bool:
     """Whether the largest row takes about as long as its algbw implies. The header may be gone."""
     size, time_us, algbw, _ = max(run.rows)
     return size / time_us / 1e3 <= 1.5 * algbw + 0.02
 
 
-def _ranks_agree(run: _Run, ranks: int) -> bool:
+def _ranks_agree(run: _Collective, ranks: int) -> bool:
     """Whether busbw is algbw times 2(n-1)/n, as far as two decimals can tell."""
     _, _, algbw, busbw = max(run.rows)
     return abs(busbw - algbw * 2 * (ranks - 1) / ranks) <= 0.02 + 0.002 * busbw

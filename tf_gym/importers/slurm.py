@@ -10,18 +10,19 @@ import numpy as np
 from tf_gym.importers.cells import is_missing
 from tf_gym.importers.columns import TEXT, Table
 from tf_gym.importers.job_records import REPEATED, STEP, Records, job_ids
-from tf_gym.importers.jobs import NEVER_STARTED, NO_GPUS, STILL_RUNNING, JobLog, build_trace
+from tf_gym.importers.jobs import NEVER_STARTED, JobLog, build_trace, exported_s
 from tf_gym.importers.layout import Layout, simplify
 from tf_gym.importers.slurm_gpus import parse_gpus
 from tf_gym.importers.streams import TextStream
 from tf_gym.importers.tables import locate, read_rows
 from tf_gym.support.errors import InputError
+from tf_gym.support.text import one_line
 
 SACCT_COMMAND = (
     "TZ=UTC SLURM_TIME_FORMAT=standard sacct --allusers --allocations --duplicates --parsable2 "
     "--starttime now-30days --endtime now "
     "--format JobID,Account,User,Partition,QOS,Submit,Start,End,ElapsedRaw,TimelimitRaw,"
-    "AllocTRES,NodeList,State > jobs.txt"
+    "AllocTRES,ConsumedEnergyRaw,NodeList,State > jobs.txt"
 )
 
 COLUMNS = {
@@ -43,9 +44,11 @@ COLUMNS = {
     "Partition": (),
     "QOS": (),
     "TimelimitRaw": ("Timelimit",),
+    "ConsumedEnergyRaw": (),
 }
 UNFINISHED_STATES = ("RUNNING", "SUSPENDED")
 
+_ENDED_STATES = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED")
 _GPU_COLUMNS = ("AllocTRES", "AllocGRES", "ReqTRES", "ReqGRES")
 _FREE_TEXT = re.compile("jobname|submitline|constraints|workdir|extra|.*comment")
 # Start and End less Elapsed can differ by rounding, as a spreadsheet drops the seconds.
@@ -61,7 +64,7 @@ def is_slurm(layout: Layout) -> bool:
 
 
 def read_slurm_table(stream: TextStream, layout: Layout) -> JobLog:
-    """Reads finished jobs. Each array task, and each run or size of a job, is a job."""
+    """Reads the jobs that ran. Each array task, and each run or size of a job, is a job."""
     _check_columns(stream.path, layout)
     table = read_rows(stream, layout, COLUMNS, mend=_mender(layout))
     if layout.delimiter == "," and table.skipped and _has_bare_commas(stream):
@@ -72,12 +75,20 @@ def read_slurm_table(stream: TextStream, layout: Layout) -> JobLog:
     _check_cut_cells(table)
     refuse_mixed_clusters(table.path, set(table.columns.get("Cluster", ())))
     submit_s, start_s, end_s = (_times(table, name) for name in ("Submit", "Start", "End"))
-    duration_s = _elapsed_s(table)
-    duration_s = np.where(np.isnan(duration_s), end_s - start_s, duration_s)
     states = table.text("State")
     waiting = _in_states(states, ("PENDING",)) | (table.text("NodeList") == "None assigned")
     waiting |= np.isnan(start_s) & ("Start" in table)
     running = _in_states(states, UNFINISHED_STATES) | (np.isnan(end_s) & ("End" in table))
+    running &= ~waiting
+    # The End of a job that is running may be when its time limit is up.
+    end_s[running] = np.nan
+    duration_s = _elapsed_s(table)
+    duration_s = np.where(np.isnan(duration_s), end_s - start_s, duration_s)
+    now_s = exported_s(
+        submit_s, start_s[~waiting], end_s[~waiting], (start_s + duration_s)[~waiting]
+    )
+    unended = running & np.isnan(duration_s) & ~_in_states(states, _ENDED_STATES)
+    duration_s[unended] = now_s - start_s[unended]
     gpus, partial, types = _gpus(table)
     fields = {
         "submit_s": submit_s if "Submit" in table else start_s.copy(),
@@ -90,13 +101,16 @@ def read_slurm_table(stream: TextStream, layout: Layout) -> JobLog:
         "partition": table.text("Partition"),
         "qos": table.text("QOS"),
         "time_limit_s": table.time_limits("TimelimitRaw", slurm=True),
+        "running": running,
     }
+    if "ConsumedEnergyRaw" in table:
+        fields["energy_j"] = table.numbers("ConsumedEnergyRaw", unreadable=np.nan)
     if "JobID" in table:
         fields["job_id"] = table.text("JobID")
     resized = _in_states(states, ("RESIZING",))
     times = (fields["submit_s"], start_s, end_s, duration_s)
     repeated = Records(matched_ids, *times, gpus, resized, waiting | running).settle()
-    unfit = {REPEATED: repeated, NEVER_STARTED: waiting, NO_GPUS: gpus == 0, STILL_RUNNING: running}
+    unfit = {REPEATED: repeated, NEVER_STARTED: waiting}
     remedy = remedy_for_no_jobs(any_jobs=not waiting.all(), any_gpus=bool(gpus.any()))
     trace = build_trace(table.path, fields, table.skipped, 0.0, unfit, remedy, types)
     warn_of_suspensions(table.path, (end_s - start_s - duration_s)[(gpus > 0) & ~repeated])
@@ -104,7 +118,7 @@ def read_slurm_table(stream: TextStream, layout: Layout) -> JobLog:
 
 
 def remedy_for_no_jobs(*, any_jobs: bool, any_gpus: bool) -> str:
-    """Why Slurm's accounting may show no finished GPU job."""
+    """Why Slurm's accounting may show no GPU job."""
     if any_jobs and not any_gpus:
         return (
             "No row lists a GPU. Slurm records them only from the time that slurm.conf has "
@@ -121,7 +135,7 @@ def refuse_mixed_clusters(path: str, clusters: Collection[str]) -> None:
     spellings = {unicodedata.normalize("NFKC", name).strip().lower() for name in clusters}
     if len(names := sorted(spellings - {""})) > 1:
         raise InputError(
-            f"{path} mixes the clusters {', '.join(names[:5])[:200]}. "
+            f"{path} mixes the clusters {one_line(', '.join(names[:5])[:200])}. "
             "Export one, with sacct --clusters NAME."
         )
 
@@ -206,7 +220,7 @@ def _check_cut_cells(table: Table) -> None:
         "NodeList": "'recorded' will skip those jobs",
     }
     for name, rows in cut.items():
-        if name not in harm and name not in ("State", "TimelimitRaw"):
+        if name not in harm and name not in ("State", "TimelimitRaw", "ConsumedEnergyRaw"):
             table.require(name, ~rows, "was cut short by sacct. Export again with --parsable2")
     for name, rows in cut.items():
         if name in harm and rows.any():
@@ -248,7 +262,9 @@ def _elapsed_s(table: Table) -> np.ndarray:
 
 
 def _in_states(states: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
-    return np.fromiter((state.upper().rstrip("+") in names for state in states), bool, len(states))
+    return np.fromiter(
+        (state.upper().rstrip("+").split(" ")[0] in names for state in states), bool, len(states)
+    )
 
 
 def _node_lists(cells: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from tf_gym.importers.columns import TEXT, Table
 from tf_gym.importers.layout import Layout, find_header, given_layout, simplify, split_rows
 from tf_gym.importers.streams import PathLike, TextStream, open_text
 from tf_gym.support.errors import InputError
+from tf_gym.support.text import one_line
 
 MAX_ROWS = 10_000_000
 # A spreadsheet can end every row with 16,384 delimiters.
@@ -155,7 +156,7 @@ def _positions(
         absent = ", ".join(name for name in required or wanted if name not in where)
         raise InputError(
             f"{path} has no column for {absent}. Its header is "
-            f"{', '.join(layout.header)[:300]}. Add or rename the column."
+            f"{one_line(', '.join(layout.header)[:300])}. Add or rename the column."
         )
     for position in where.values():
         if not twice and names.count(names[position]) > 1:

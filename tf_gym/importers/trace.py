@@ -16,7 +16,7 @@ __all__ = ["detect_and_read", "read_job_log", "read_trace", "write_trace"]
 
 
 def read_trace(path: PathLike, columns: Sequence[str] | None = None) -> Trace:
-    """Reads the finished GPU jobs of a log, whose format is detected.
+    """Reads the GPU jobs of a log, whose format is detected. Running ones count up to the export.
 
     Args:
         path: sacct's output, a public job log or our own CSV, perhaps gzipped.
