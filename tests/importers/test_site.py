@@ -108,3 +108,11 @@ def test_idle_and_unknown_gpus(cli, folder):
     assert not load_scenario("site.toml").workload.gpu_power_quantiles_w
     cli("import", "telemetry", "power.csv", "--keep-idle", "--into", "site.toml")
     assert set(load_scenario("site.toml").workload.gpu_power_quantiles_w) == {30.5}
+
+
+def test_an_override_takes_away_the_source_of_what_it_replaces(tmp_path):
+    measured = {"workload": {"trace": "jobs.csv"}, "cluster": {"nic_gbps": 200, "pods": 1}}
+    update_site(tmp_path / "site.toml", measured, "log")
+    overrides = {"cluster": {"nic_gbps": 400, "pods": 1}}
+    sources = load_scenario(tmp_path / "site.toml", overrides, "other.csv").sources
+    assert [key for key, mark in sources.items() if mark == "measured: log"] == ["cluster.pods"]

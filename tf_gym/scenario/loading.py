@@ -52,6 +52,7 @@ def load_scenario(
     values = merge(own, overrides or {})
     if trace is not None:
         values = merge(values, {"workload": {"trace": os.fspath(trace)}})
+    values = _without_stale_sources(own, values)
     version = values.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise InputError(
@@ -162,6 +163,20 @@ def merge(base: Mapping[str, Any], overrides: Mapping[str, Any], depth: int = 0)
             value = merge(below if isinstance(below, Mapping) else {}, value, depth + 1)
         merged[key] = value
     return merged
+
+
+def _without_stale_sources(own: Mapping[str, Any], values: dict[str, Any]) -> dict[str, Any]:
+    """Drops the source of each setting that an override has changed."""
+
+    def at(settings: Any, key: str) -> Any:
+        for part in str(key).split("."):
+            settings = settings.get(part) if isinstance(settings, Mapping) else None
+        return settings
+
+    marks = _section(own, "sources")
+    stale = {key for key in marks if at(own, key) != at(values, key)}
+    kept = {key: mark for key, mark in _section(values, "sources").items() if key not in stale}
+    return values | {"sources": kept} if stale else values
 
 
 def _warn_of_ignored(
