@@ -12,14 +12,14 @@ ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
 
 .PHONY: train compare site test lint
 
-# A short run of the script that trained the shipped sb3-ppo.
+# A short run of SB3's PPO. `tf-gym train ppo` is the whole recipe of the shipped weights.
 train: $(VENV)/installed
 	$(BIN)/python agents/train_sb3_ppo.py --steps 1200000 $(ARGS)
 
 # Few episodes and two workers keep a first run, which also compiles, under two minutes.
 compare: $(VENV)/installed
 	$(BIN)/tf-gym compare --episodes 64 --workers 2 \
-		--controllers static,all-rack,tuned,dl-amcc,ppo,sb3-ppo $(ARGS)
+		--controllers static,all-rack,tuned,dl-amcc,ppo $(ARGS)
 
 # The steps of docs/your-cluster.md. Each run gets a new folder, so that no report is overwritten.
 site: $(VENV)/installed

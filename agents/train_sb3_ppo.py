@@ -1,7 +1,9 @@
-"""Trains Stable-Baselines3's own PPO, as the shipped `sb3-ppo` was, and compares it.
+"""Stable-Baselines3's own PPO from top to bottom: the environment, the policy and the algorithm.
 
-python agents/train_sb3_ppo.py --seed 1            # the whole recipe
-python agents/train_sb3_ppo.py --steps 1200000     # a few minutes of it, as `make train` runs
+python agents/train_sb3_ppo.py --seed 1            # a quarter of an hour
+python agents/train_sb3_ppo.py --steps 1200000     # a few minutes, as `make train` runs
+
+`tf-gym train ppo` is this algorithm with checkpoints, and with the shipped `ppo`'s settings.
 """
 
 import argparse

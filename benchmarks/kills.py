@@ -24,7 +24,7 @@ from tf_gym.controllers.weights import load_weights
 
 EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
 PROGRAM = shutil.which("tf-gym", path=Path(sys.executable).parent) or "tf-gym"
-CONFIG = "steps = 40000\nenvs = 16\nval_episodes = 2\nhidden = [32]\n[[variations]]\n"
+CONFIG = "steps = 40000\nround_steps = 3000\nenvs = 16\nval_episodes = 2\n[[variations]]\n"
 SITE = '# Mine.\n[control]\nlevers = "power"\n'
 
 

@@ -32,8 +32,6 @@ from benchmarks.simgrid import speed as simgrid
 from tf_gym.envs.remote import RemoteFront
 from tf_gym.envs.simulation import episodes_of
 from tf_gym.scheduling.pools import episode_pool
-from tf_gym.training.ppo import build_ppo, learn_rollout
-from tf_gym.training.settings import PpoSettings
 
 ID = "Thunderfield-v0"
 ROUNDS = 5
@@ -189,12 +187,14 @@ def _sized_step_s(gpus: int, placement: str, engine: str, turn: int) -> float:
 
 def training() -> Iterator[Row]:
     """The share of PPO's time that goes to stepping and resetting environments."""
-    ours = build_ppo(PpoSettings(), tf_gym.load_scenario("default"))
+    keywords = {"observations": "rows", "reward": "additive", "hold": 4}
+    venv = tf_gym.make_sb3_vec_env(128, seed=0, **keywords)
+    ours = PPO(tf_gym.sb3.ClusterPolicy, venv, n_steps=12, batch_size=512, n_epochs=1, device="cpu")
     # The share does not depend on the rollout's length, and the stock 2,048 would take minutes.
     stock = PPO("MlpPolicy", tf_gym.make_sb3_vec_env(64, seed=0), n_steps=32, device="cpu")
     for name, model, learn in (
         ("stock PPO, 64 environments", stock, lambda: stock.learn(1)),
-        ("`tf-gym train ppo`", ours, lambda: learn_rollout(ours, 1e-3)),
+        ("PPO with `ClusterPolicy`", ours, lambda: ours.learn(1, reset_num_timesteps=False)),
     ):
         spent_s = _meter(model.env)
         shares = []

@@ -118,8 +118,8 @@ def test_stored_weights_still_act_the_same(kind, folder):
     assert actions_of(folder / kind) == pytest.approx(recorded, abs=1e-5)
 
 
-@pytest.mark.parametrize("kind", LEARNERS)
-def test_a_stored_run_still_resumes_from_its_checkpoint(kind, tmp_path):
+def test_a_stored_run_still_resumes_from_its_checkpoint(tmp_path):
+    kind = "dl-amcc"
     stored, marked = (shutil.copytree(SAMPLES / kind, tmp_path / name) for name in "ab")
     # Starting again would give the same weights, so one copy gets a mark that only it can explain.
     checkpoint = torch.load(marked / "checkpoint.pt", weights_only=True)

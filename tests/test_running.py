@@ -101,7 +101,7 @@ def test_damage_inside_a_file_and_another_runs_files_are_refused(tmp_path):
     train("dl-amcc", theirs, seed=1)
     uses = {
         "weights.safetensors": lambda: tf_gym.load_controller(ours, env),
-        "checkpoint.pt": lambda: train("dl-amcc", ours, resume=True),
+        "checkpoint.safetensors": lambda: train("dl-amcc", ours, resume=True),
     }
     for name, use in uses.items():
         data = bytearray((ours / name).read_bytes())

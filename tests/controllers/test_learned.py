@@ -53,14 +53,14 @@ def edit_card(**changes):
     ("damage", "message"),
     [
         (cut_short, "cut short"),
-        (edit_card(format_version=3), "Upgrade tf_gym"),
+        (edit_card(format_version=4), "Upgrade tf_gym"),
         (edit_card(inputs={"frames": 2}), "does not match"),
         (lambda folder: (folder / "controller.json").write_text("{"), "damaged"),
         (lambda folder: (folder / "controller.json").unlink(), "has no controller.json"),
     ],
 )
 def test_a_damaged_run_folder_is_explained(env, tmp_path, damage, message):
-    folder = shutil.copytree(TRAINED / "ppo", tmp_path / "run")
+    folder = shutil.copytree(TRAINED / "dl-amcc", tmp_path / "run")
     damage(folder)
     with pytest.raises(ValueError, match=message):
         tf_gym.load_controller(folder, env)

@@ -33,13 +33,15 @@ RELEASED_SURFACE, ADDED_SURFACE = SAMPLES / "surface.txt", SAMPLES / "surface-ad
 # Short, because rounding differs between processors and contention amplifies it.
 STEPS = 6
 TINY_RUN = {
-    "inputs": {"features": ["power", "limit"], "frames": 1},
     "variations": [{}],
     "episode_steps": 8,
     "val_episodes": 2,
     "batch_size": 16,
 }
-LEARNERS = {"ppo": {"hidden": [4], "envs": 1}, "dl-amcc": {"hidden": [8, 8, 8], "rounds": 1}}
+LEARNERS = {
+    "ppo": {"hidden": [4], "envs": 1},
+    "dl-amcc": {"hidden": [8, 8, 8], "rounds": 1, "inputs": {"features": ["power", "limit"]}},
+}
 
 
 def call(name, function):

@@ -13,6 +13,8 @@ from stable_baselines3.common.vec_env import VecNormalize
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tf_gym
+from tf_gym.controllers.network import Network
+from tf_gym.controllers.weights import load_weights
 from tf_gym.evaluation.episodes import play_episodes
 from tf_gym.sb3 import ClusterPolicy, EdpCallback, PairedEpisodes, as_controller, save_run
 
@@ -67,15 +69,46 @@ def test_a_run_folder_gives_the_models_figures_and_fits_any_size(tmp_path):
     table = tf_gym.compare({"model": model, "folder": tmp_path}, **QUICK)
     assert table.edp_ratio[0] == table.edp_ratio[1]
     card = json.loads((tmp_path / "controller.json").read_text())
-    assert (card["format_version"], card["trained_steps"], card["keywords"]) == (2, 64, KEYWORDS)
+    assert (card["format_version"], card["trained_steps"], card["keywords"]) == (3, 64, KEYWORDS)
     small = gym.make(ID, scenario="small")
     assert small.action_space.contains(
         tf_gym.load_controller(tmp_path, small).predict(small.reset()[0])[0]
     )
     with pytest.raises(ValueError, match="already holds"):
         save_run(model, tmp_path)
-    with pytest.raises(ValueError, match="ClusterPolicy"):
-        save_run(untrained("MlpPolicy"), tmp_path / "other")
+
+
+@pytest.mark.parametrize("actions", ["discrete", "nodes"])
+@pytest.mark.parametrize("observations", ["flat", "rows"])
+def test_a_stock_policys_run_folder_acts_as_the_model(observations, actions, tmp_path):
+    model = untrained("MlpPolicy", observations=observations, actions=actions)
+    save_run(model, tmp_path)
+    obs, network = model.env.reset(), Network(load_weights(tmp_path))
+    for given in obs, obs[1]:
+        expected = model.predict(given, deterministic=True)[0]
+        np.testing.assert_allclose(network.predict(given)[0], expected, atol=1e-4)
+    table = tf_gym.compare({"model": model, "folder": tmp_path}, **QUICK)
+    assert table.edp_ratio[0] == pytest.approx(table.edp_ratio[1], rel=1e-3)
+    with pytest.raises(ValueError, match="scenario that it was trained on"):
+        tf_gym.compare([tmp_path], **QUICK | {"scenario": "small"})
+
+
+@pytest.mark.parametrize("policy", [ClusterPolicy, "MlpPolicy"])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_diverged_weights_are_not_saved(policy, value, tmp_path):
+    model = untrained(policy)
+    next(p for p in model.policy.parameters() if p.ndim == 2).data[0, 0] = value
+    with pytest.raises(ValueError, match="diverged"):
+        save_run(model, tmp_path)
+    assert not list(tmp_path.glob("[!.]*"))
+
+
+def test_a_model_that_a_run_folder_would_change_is_refused(tmp_path):
+    normalised = untrained("MlpPolicy", VecNormalize, observations="flat").learn(16)
+    gelu = PPO(ClusterPolicy, untrained().env, policy_kwargs={"activation_fn": torch.nn.GELU})
+    for model in normalised, gelu:
+        with pytest.raises(ValueError, match=r"model\.save"):
+            save_run(model, tmp_path)
 
 
 def test_a_zip_needs_leave_to_run_its_pickles(cli, tmp_path):

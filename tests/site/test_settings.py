@@ -10,6 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 import tf_gym
 from tests.site.helpers import SITE, make
 from tf_gym import load_scenario
+from tf_gym.controllers.loading import TRAINED
 from tf_gym.importers.cap_schedule import MAX_CHANGES, read_cap_schedule
 from tf_gym.scenario.loading import parse_assignments
 from tf_gym.support.errors import InputError
@@ -141,9 +142,8 @@ def test_this_id_refuses_what_is_not_for_it():
     env = make("small")
     env.reset(options={"episode": 0})
     for call, message in [
-        (lambda: tf_gym.load_controller("ppo", env), "is for Thunderfield-v0"),
+        (lambda: tf_gym.load_controller(TRAINED / "ppo", env), "is for Thunderfield-v0"),
         (lambda: env.step([0.0] * 4 * env.num_nodes), "five with a class"),
-        (lambda: tf_gym.train("ppo", "run", env=SITE), "no traffic classes"),
         (lambda: tf_gym.parallel_env(env=SITE, actions="discrete"), "no discrete actions"),
         (lambda: tf_gym.make_sb3_vec_env(1, env="Site"), "environment id"),
     ]:

@@ -6,16 +6,15 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-import torch
+from safetensors.numpy import load_file
 
 import tf_gym
-from tf_gym.scenario.loading import read_toml
-from tf_gym.training.settings import DlAmccSettings, PpoSettings
+from tf_gym.controllers.weights import load_weights
 
 AGENTS = Path(__file__).parents[2] / "agents"
 COMMON = {"variations": [{}], "val_episodes": 1, "episode_steps": 12}
 TINY = {
-    "ppo": COMMON | {"steps": 144, "envs": 1, "hold_steps": 4, "batch_size": 4},
+    "ppo": COMMON | {"steps": 144, "round_steps": 48, "envs": 4, "n_steps": 3},
     "dl-amcc": COMMON | {"steps": 144, "rounds": 3},
 }
 KINDS = pytest.mark.parametrize("kind", TINY)
@@ -33,11 +32,41 @@ def weights(folder):
     return (folder / "weights.safetensors").read_bytes()
 
 
-def test_ppo_trains_on_its_default_variations(tmp_path):
-    config = {key: value for key, value in TINY["ppo"].items() if key != "variations"}
-    assert train("ppo", tmp_path / "mixed", config=config | {"batch_size": 256})["trained_steps"]
-    stored = json.loads((tmp_path / "mixed" / "run.json").read_text())
-    assert "k80" in json.dumps(stored["settings"]["variations"])
+def test_one_policy_learns_from_clusters_of_two_sizes(tmp_path):
+    other = {"overrides": {"cluster": {"pods": 1}}}
+    config = TINY["ppo"] | {"variations": [{}, other], "steps": 480}
+    train("ppo", tmp_path / "mixed", config=config)
+    train("ppo", tmp_path / "alone", config=config | {"variations": [{}]})
+    mixed, alone = (load_weights(tmp_path / name).layers[0][0] for name in ("mixed", "alone"))
+    assert not np.array_equal(mixed, alone)
+    with pytest.raises(ValueError, match="differ in size"):
+        train("ppo", tmp_path / "flat", config=config | {"keywords": {"observations": "flat"}})
+
+
+@pytest.mark.parametrize("actions", ["nodes", "discrete"])
+def test_flat_observations_train_the_stock_policy(actions, tmp_path):
+    keywords = {"observations": "flat", "actions": actions}
+    result = train("ppo", tmp_path, config=TINY["ppo"] | {"keywords": keywords, "copies": 1})
+    assert load_weights(tmp_path).card.kind == "mlp-policy"
+    assert 0.5 < result["val_edp_ratio"] < 2
+
+
+def test_a_budgets_multiplier_rises_and_survives_a_resume(tmp_path):
+    scenario = tf_gym.load_scenario("small", {"control": {"max_slowdown": 1.0001}})
+    config = TINY["ppo"] | {
+        "episode_steps": 48,
+        "round_steps": 192,
+        "steps": 576,
+        "cost_limit": 1e-6,
+    }
+    train("ppo", tmp_path / "whole", scenario=scenario, config=config)
+    with pytest.raises(KeyboardInterrupt):
+        train("ppo", tmp_path / "broken", scenario=scenario, config=config, on_progress=interrupt)
+    tf_gym.train("ppo", tmp_path / "broken", resume=True)
+    whole, broken = (
+        load_file(tmp_path / n / "checkpoint.safetensors") for n in ("whole", "broken")
+    )
+    assert whole["network.prices"] == broken["network.prices"] > 0
 
 
 @KINDS
@@ -50,6 +79,8 @@ def test_an_interrupted_run_resumes_to_the_weights_of_an_unbroken_one(kind, tmp_
     result = cli("train", kind, "--out", tmp_path / "broken", "--resume", "--json").json
     assert (result["out"], result["trained_steps"]) == (str(tmp_path / "broken"), steps)
     assert weights(tmp_path / "broken") == weights(tmp_path / "whole")
+    files = {path.name for path in (tmp_path / "broken").glob("[!.e]*")}
+    assert files == {"run.json", "controller.json", "weights.safetensors", "checkpoint.safetensors"}
     env = gym.make("Thunderfield-v0")
     action, _ = tf_gym.load_controller(tmp_path / "broken", env).predict(env.reset(seed=0)[0])
     assert env.action_space.contains(action)
@@ -75,19 +106,10 @@ def test_a_run_is_never_overwritten_or_resumed_as_another(tmp_path):
             train("ppo", tmp_path, **options)
     with pytest.raises(ValueError, match="trains ppo"):
         train("dl-amcc", tmp_path, resume=True)
-    checkpoint = tmp_path / "checkpoint.pt"
+    checkpoint = tmp_path / "checkpoint.safetensors"
     checkpoint.write_bytes(checkpoint.read_bytes()[:4000])
     with pytest.raises(ValueError, match="cut short"):
         train("ppo", tmp_path, resume=True)
-    foreign = {"network": {"0.weight": torch.ones(1)}, "optimiser": {}, "steps": 1, "rounds": 1}
-    for damage in (
-        lambda path: path.write_text("hello"),
-        lambda path: torch.save([1], path),
-        lambda path: torch.save(foreign, path),
-    ):
-        damage(checkpoint)
-        with pytest.raises(ValueError, match="cut short or damaged"):
-            train("ppo", tmp_path, resume=True)
     checkpoint.unlink()
     with pytest.raises(ValueError, match="replace its trained weights"):
         train("ppo", tmp_path, resume=True, steps=1)
@@ -126,44 +148,39 @@ def test_a_default_variation_too_small_for_a_trace_is_named(tmp_path):
     (tmp_path / "jobs.csv").write_text("submit_s,gpus,duration_s\n" + "0,128,3000\n" * 10)
     scenario = tf_gym.load_scenario(trace=tmp_path / "jobs.csv")
     with pytest.raises(ValueError, match=r"variation.*nodes_per_rack.*\[\[variations\]\]"):
-        tf_gym.train("ppo", tmp_path / "run", scenario=scenario)
+        tf_gym.train("dl-amcc", tmp_path / "run", scenario=scenario)
 
 
 def test_a_config_may_have_keys_in_any_case_and_a_seed_may_be_numpys(tmp_path):
     config = tmp_path / "config.toml"
     config.write_text("Steps = 8\nENVS = 2\nval_episodes = 1\nEpisode_Steps = 4\n[[Variations]]\n")
     result = train("ppo", tmp_path / "run", config=config, seed=np.int64(3))
-    assert (result["trained_steps"], result["seed"]) == (30, 3)
+    assert (result["trained_steps"], result["seed"]) == (192, 3)
 
 
-@pytest.mark.filterwarnings("ignore:You have specified a mini-batch size")
-@pytest.mark.parametrize("nodes", [1, 3])
-def test_ppo_trains_on_a_rollout_that_no_batch_size_divides(nodes, tmp_path):
-    cluster = {"pods": 1, "racks_per_pod": 1, "nodes_per_rack": nodes}
-    config = COMMON | {"steps": 30, "envs": 1, "episode_steps": 4, "batch_size": 2}
-    result = train("ppo", tmp_path, scenario={"cluster": cluster}, config=config)
-    assert np.isfinite(result["val_edp_ratio"])
+@pytest.mark.parametrize("line", ["hold_steps = 3", "power_noise = 0.1", "inputs.frames = 2"])
+def test_a_setting_of_paired_trials_names_the_upgrade_step(line, tmp_path):
+    (tmp_path / "old.toml").write_text(f"{line}\n")
+    with pytest.raises(ValueError, match=rf"has no {line[:6]}.*agents/ppo.toml"):
+        train("ppo", tmp_path / "run", config=tmp_path / "old.toml")
 
 
-@pytest.mark.parametrize(("name", "kind"), [("ppo", PpoSettings), ("dl_amcc", DlAmccSettings)])
-def test_the_files_in_agents_hold_the_defaults(name, kind):
-    assert kind.parse(read_toml(AGENTS / f"{name}.toml"), name) == kind()
+@KINDS
+def test_the_files_in_agents_hold_the_defaults(kind, tmp_path, monkeypatch):
+    def stop(folder, recipe, *_):
+        raise StopIteration(recipe.settings)
+
+    monkeypatch.setattr("tf_gym.training.train.TrainingRun", stop)
+    found = []
+    for config in None, AGENTS / f"{kind.replace('-', '_')}.toml":
+        with pytest.raises(StopIteration) as stopped:
+            tf_gym.train(kind, tmp_path, config=config)
+        found.append(stopped.value.value)
+    assert found[0] == found[1]
 
 
-@pytest.mark.parametrize("name", ["ppo", "dl_amcc"])
-def test_the_scripts_in_agents_run(name, tmp_path, monkeypatch, capsys):
-    config = tmp_path / "tiny.toml"
-    config.write_text("steps = 48\nval_episodes = 1\nepisode_steps = 4\n[[variations]]\n")
-    options = [
-        "--config",
-        config,
-        "--scenario",
-        "small",
-        "--out",
-        tmp_path / "run",
-        "--episodes",
-        10,
-    ]
-    monkeypatch.setattr(sys, "argv", ["train", *map(str, options)])
-    runpy.run_path(str(AGENTS / f"train_{name}.py"), run_name="__main__")
+def test_the_dl_amcc_script_runs(tmp_path, monkeypatch, capsys):
+    options = "--steps 64 --rounds 2 --scenario small --episodes 10 --out"
+    monkeypatch.setattr(sys, "argv", ["train", *options.split(), str(tmp_path / "run")])
+    runpy.run_path(str(AGENTS / "train_dl_amcc.py"), run_name="__main__")
     assert capsys.readouterr().out.count(" new ") == 2

@@ -20,7 +20,7 @@ def train(
     config: Annotated[
         Path | None, typer.Option(help="A TOML file of hyperparameters, like those in agents/.")
     ] = None,
-    steps: Annotated[int | None, typer.Option(help="Environment steps, with PPO's trials.")] = None,
+    steps: Annotated[int | None, typer.Option(help="Simulated steps to train for.")] = None,
     seed: Annotated[int | None, typer.Option(help="The random seed. [default: 0]")] = None,
     out: Annotated[
         Path | None, typer.Option(help="The run folder. [default: runs/CONTROLLER-SEED]")

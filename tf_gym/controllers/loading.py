@@ -26,7 +26,7 @@ _SHIPPED: dict[str, str | Path] = {
     "dl-amcc": TRAINED / "dl-amcc",
     "dl-amcc-live": TRAINED / "dl-amcc-live",
     "ppo": TRAINED / "ppo",
-    "sb3-ppo": TRAINED / "sb3-ppo",
+    "sb3-ppo": TRAINED / "ppo",
     "oracle": "tf_gym.controllers.oracle:Oracle",
 }
 # What the names stand for on ThunderfieldSite-v0, where that differs.
@@ -34,7 +34,8 @@ _FOR_SITE: dict[str, str | Path] = {
     "rule": "tf_gym.controllers.rule:Rule",
     "dl-amcc": TRAINED / "site-dl-amcc",
     "dl-amcc-live": TRAINED / "site-dl-amcc",
-    "sb3-ppo": TRAINED / "site-sb3-ppo",
+    "ppo": TRAINED / "site-ppo",
+    "sb3-ppo": TRAINED / "site-ppo",
     "oracle": "tf_gym.controllers.site_oracle:SiteOracle",
 }
 CONTROLLER_NAMES = tuple(_SHIPPED | _FOR_SITE)

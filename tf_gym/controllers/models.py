@@ -12,7 +12,7 @@ import numpy as np
 from tf_gym.controllers.base import Predictor, refuse_other_id, view_of
 from tf_gym.controllers.by_rack import ByRack, fits_a_rack
 from tf_gym.controllers.converted import Converted, spaces_under
-from tf_gym.controllers.shared_policy import SharedPolicy
+from tf_gym.controllers.network import Network
 from tf_gym.envs.keywords import read_mark
 from tf_gym.support.errors import InputError
 from tf_gym.support.files import read_bytes
@@ -61,8 +61,8 @@ class ModelFactory:
             and not (weights and env is view)
         ):
             return policy
-        if weights and weights.card.keywords.actions == self.keywords.actions:
-            policy = SharedPolicy(weights)
+        if weights and weights.card.keywords["actions"] == self.keywords.actions:
+            policy = Network(weights)
         elif fits_a_rack(view, self.keywords, self._spaces):
             policy = ByRack(view, self.keywords, policy)
         else:

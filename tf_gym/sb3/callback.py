@@ -80,7 +80,7 @@ class EdpCallback(BaseCallback):
         self._keywords = self.training_env.get_attr("_keywords", 0)[0]
         if self._envs is None:
             self._prepare()
-        left = (self.model._total_timesteps - self.model.num_timesteps) * self._keywords.hold
+        left = (self.locals["total_timesteps"] - self.model.num_timesteps) * self._keywords.hold
         self._gap, self._due = self._every or left / _EVALUATIONS, 0.0
 
     def _on_rollout_start(self) -> None:
@@ -124,7 +124,7 @@ class EdpCallback(BaseCallback):
         name, seed = type(self.model).__name__, self.model.seed or 0
         labels = RunLabels(name, name_of(placement), scenario.fingerprint(), "val", seed)
         for board, summary in itertools.product(boards, hparams_of(folder, labels)):
-            board.writer._get_file_writer().add_summary(summary)
+            board.writer.file_writer.add_summary(summary)
         for baseline in self._baselines:
             label = os.fspath(baseline) if isinstance(baseline, os.PathLike) else name_of(baseline)
             row = self._score(plain, load_controller(baseline, plain).predict)

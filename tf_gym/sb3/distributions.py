@@ -5,12 +5,13 @@ import math
 import numpy as np
 import torch
 
-from tf_gym.controllers.shared_policy import CLASS_LOGITS, LEVEL_LOGITS, entries_of
+from tf_gym.controllers.network import LEVEL_LOGITS, SHIFT, entries_of
 from tf_gym.support.errors import InputError
 from tf_gym.tasks.site.actions import CLASS, CLASS_VALUES, CUTS
 from tf_gym.tasks.v0.actions import POWER, POWER_LEVELS
 from tf_gym.tasks.v0.rows import unscaled
 
+CLASS_LOGITS = slice(SHIFT + 1, None)
 # In the entropy's place, the price of a mean power target above 1, from where noise changes
 # nothing.
 _OVER_FULL_POWER = 3.0

@@ -4,11 +4,16 @@ import os
 from pathlib import Path
 from typing import Any
 
+from gymnasium import spaces
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.torch_layers import FlattenExtractor
+
 from tf_gym.controllers.base import Factory
-from tf_gym.controllers.models import ModelFactory
+from tf_gym.controllers.models import ModelFactory, saw_normalised
 from tf_gym.controllers.weights import CARD_FILE, Weights, save_weights
 from tf_gym.envs.keywords import Keywords
 from tf_gym.sb3.policy import ClusterPolicy
+from tf_gym.sb3.stored import stored_actor
 from tf_gym.support.errors import InputError
 from tf_gym.support.folders import sole_writer
 
@@ -25,26 +30,43 @@ def as_controller(model: Any, normalize: Any = None, hold: int | None = None) ->
 
 
 def save_run(model: Any, folder: str | os.PathLike[str], hold: int | None = None) -> None:
-    """Writes a `ClusterPolicy` as a run folder, which loads without torch and runs no code.
+    """Writes a model's actor as a run folder, which loads without torch and runs no code.
 
     Args:
-        model: An SB3 model with that policy.
+        model: An SB3 model with `ClusterPolicy`, or with the `MlpPolicy` of PPO and A2C.
         folder: It may hold the run's logs, but no controller yet.
         hold: As for `as_controller`.
     """
-    policy, weights = getattr(model, "policy", None), None
-    if isinstance(policy, ClusterPolicy):
-        weights = policy._exported(model.num_timesteps * policy._keywords.hold, model.seed or 0)
-    if weights is None:
-        raise InputError(
-            "save_run writes a model whose policy is ClusterPolicy itself, with ReLU, on our own "
-            "rows. Save any other with model.save, and compare it with --allow-pickle."
-        )
-    changes: dict[str, Any] = {} if hold is None else {"hold": Keywords(hold=hold).checked().hold}
-    if (env := model.get_env()) and env.has_attr("scenario"):
-        changes["engine"] = env.get_attr("scenario", 0)[0].control.engine
-    weights = Weights(weights.card.model_copy(update=changes), weights.layers)
+    weights = weights_of(model, hold)
     with sole_writer(Path(folder)):
         if Path(folder, CARD_FILE).exists():
             raise InputError(f"{folder} already holds a controller. Choose another folder.")
         save_weights(Path(folder), weights)
+
+
+def weights_of(model: Any, hold: int | None = None) -> Weights:
+    """What `save_run` writes."""
+    policy = getattr(model, "policy", None)
+    weights = policy._exported() if isinstance(policy, ClusterPolicy) else _stock_actor(policy)
+    if weights is None or saw_normalised(model):
+        raise InputError(
+            "save_run writes ClusterPolicy or the MlpPolicy of PPO and A2C, with ReLU or Tanh, no "
+            "encoder, and the environment's own observations and actions. Save any other model "
+            "with model.save, and compare it with --allow-pickle."
+        )
+    changes = {"trained_steps": model.num_timesteps * weights.card.hold, "seed": model.seed or 0}
+    if hold is not None:
+        changes["hold"] = Keywords(hold=hold).checked().hold
+    if (env := model.get_env()) and env.has_attr("scenario"):
+        changes["engine"] = env.get_attr("scenario", 0)[0].control.engine
+    return Weights(weights.card.model_copy(update=changes), weights.layers)
+
+
+def _stock_actor(policy: Any) -> Weights | None:
+    if type(policy) is not ActorCriticPolicy or policy.squash_output:
+        return None
+    space: Any = policy.action_space
+    ours = isinstance(space, spaces.MultiDiscrete) or space == spaces.Box(-1, 1, space.shape)
+    if not ours or policy.features_extractor_class is not FlattenExtractor:
+        return None
+    return stored_actor(policy, "mlp-policy", [*policy.mlp_extractor.policy_net, policy.action_net])

@@ -56,7 +56,7 @@ class PairedEpisodes(VecEnvWrapper):
         return self.venv.seed(seeds)
 
     def reset(self) -> Any:
-        self._steps[:] = 0
+        self._variances[:] = self._steps[:] = 0
         return self.venv.reset()
 
     def step_wait(self) -> VecEnvStepReturn:

@@ -1,26 +1,28 @@
 """An SB3 policy with one network for every node. Saved models name this module: it never moves."""
 
-import hashlib
+import inspect
 import itertools
 import math
-from typing import Any, cast
+from typing import Any
 
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
 
-from tf_gym.controllers.shared_policy import CLASS_LOGITS, LEVEL_LOGITS, SHIFT
-from tf_gym.controllers.weights import Card, TrainedWith, Weights, output_count
+from tf_gym.controllers.network import LEVEL_LOGITS, SHIFT
+from tf_gym.controllers.weights import Weights, output_count
 from tf_gym.envs.keywords import read_mark
-from tf_gym.sb3.distributions import ByEntry, ByNode, Entries
+from tf_gym.sb3.distributions import CLASS_LOGITS, ByEntry, ByNode, Entries
+from tf_gym.sb3.stored import stored_actor
 from tf_gym.support.errors import InputError
-from tf_gym.tasks import site, v0
-from tf_gym.tasks.ids import row_inputs, task_named
 from tf_gym.tasks.site.actions import USUAL_CLASS
-from tf_gym.tasks.v0 import ROW_FEATURES
-from tf_gym.tasks.v0.rows import PLACES
+from tf_gym.tasks.v0.actions import DISCRETE_SIZES, NODE_ACTIONS
+from tf_gym.tasks.v0.rows import PLACES, ROW_FEATURES
 from tf_gym.telemetry.commands import LAUNCH_RING
 
 # Groupings start almost even, but an untrained policy's likeliest action is no control.
@@ -40,11 +42,13 @@ class ClusterPolicy(ActorCriticPolicy):
 
     Its weights fit a cluster of any size, and either kind of action. Nodes that follow the same
     entry of the action pool their logits, and entries that can change nothing are left out of the
-    log-probability and the entropy. The critic reads the mean of the rows. A wrapper may add
+    log-probability and the entropy. The critic reads the mean over the nodes. A wrapper may add
     columns before the last three.
 
-    It takes `ActorCriticPolicy`'s arguments. `net_arch` is [64, 64] and `activation_fn` is ReLU
-    unless given, and `log_std_init` adds to the logs of the power targets' first deviations.
+    It takes `ActorCriticPolicy`'s arguments. Unless given, `net_arch` is [64, 64], `activation_fn`
+    is ReLU and `ortho_init` is off. `log_std_init` adds to the logs of the power targets' first
+    deviations. A `features_extractor_class` maps the rows to (batch, nodes, features), which the
+    actor and the critic then read in their place.
     """
 
     def __init__(
@@ -54,6 +58,7 @@ class ClusterPolicy(ActorCriticPolicy):
         lr_schedule: Schedule,
         **kwargs: Any,
     ) -> None:
+        _check_algorithm()
         shape = observation_space.shape or ()
         if len(shape) != 2 or shape[1] < len(ROW_FEATURES):
             raise InputError(
@@ -62,17 +67,21 @@ class ClusterPolicy(ActorCriticPolicy):
             )
         if kwargs.get("use_sde"):
             raise InputError("ClusterPolicy explores in its own way. Leave out use_sde.")
-        self._inputs = shape[1] - len(PLACES)
-        kwargs.setdefault("activation_fn", nn.ReLU)
+        self._shape = shape
+        kwargs = {"activation_fn": nn.ReLU, "ortho_init": False} | kwargs
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
 
     def _build(self, lr_schedule: Schedule) -> None:
-        self._keywords, self._env_id = read_mark(self.observation_space)[1], self._task_id()
+        self._hold = getattr(read_mark(self.observation_space)[1], "hold", 1)
+        self._encodes = self.features_extractor_class is not FlattenExtractor
+        self._inputs = self._encoded_width() if self._encodes else self._shape[1] - len(PLACES)
         sizes: Any = self.net_arch
         sizes = sizes if isinstance(sizes, dict) else {"pi": sizes, "vf": sizes}
-        self.actor = self._network(
-            sizes.get("pi", []), output_count("cluster-policy", self._env_id)
-        )
+        # Whatever a node's action holds beyond its grouping and its power is its traffic class.
+        discrete = isinstance(self.action_space, spaces.MultiDiscrete)
+        plain = self._shape[0] * (len(DISCRETE_SIZES) if discrete else NODE_ACTIONS)
+        outputs = output_count("cluster-policy", math.prod(self.action_space.shape or ()) > plain)
+        self.actor = self._network(sizes.get("pi", []), outputs)
         self.critic = self._network(sizes.get("vf", []), 1)
         with torch.no_grad():
             self.actor[-1].bias[LAUNCH_RING] = _FIRST_RING_LOGIT
@@ -85,17 +94,24 @@ class ClusterPolicy(ActorCriticPolicy):
         options = {"lr": lr_schedule(1), **self.optimizer_kwargs}
         self.optimizer = self.optimizer_class(self.parameters(), **options)
 
-    def _task_id(self) -> str:
-        """From the action's size, since a wrapper may have replaced the marked space."""
-        nodes, values = (space.shape[0] for space in (self.observation_space, self.action_space))  # type: ignore[index]
-        discrete = isinstance(self.action_space, spaces.MultiDiscrete)
-        width = len(site.DISCRETE_SIZES) if discrete else site.NODE_ACTIONS
-        return site.ID if values == nodes * width else v0.ID
+    def _encoded_width(self) -> int:
+        # Out of training mode, so that the made-up rows leave no trace in a BatchNorm.
+        with torch.no_grad():
+            shape = tuple(self.features_extractor.eval()(torch.zeros(2, *self._shape)).shape)
+        self.features_extractor.train()
+        if shape[:-1] != (2, self._shape[0]):
+            raise InputError(
+                f"{type(self.features_extractor).__name__} maps rows of shape {(2, *self._shape)} "
+                f"to {shape}. ClusterPolicy needs (batch, nodes, features): keep the nodes apart."
+            )
+        return shape[-1]
 
     def _network(self, hidden: list[int], outputs: int) -> Any:
         widths, layers = [self._inputs, *hidden], []
         for before, after in itertools.pairwise(widths):
             layers += [nn.Linear(before, after), self.activation_fn()]
+            if self.ortho_init:
+                self.init_weights(layers[-2], math.sqrt(2))
         last = nn.Linear(widths[-1], outputs)
         with torch.no_grad():
             last.weight *= 0.05
@@ -103,51 +119,67 @@ class ClusterPolicy(ActorCriticPolicy):
         return nn.Sequential(*layers, last)
 
     def forward(self, obs: torch.Tensor, deterministic: bool = False) -> Any:
-        distribution = self.get_distribution(obs)
+        distribution, values = self._both(obs)
         actions = distribution.get_actions(deterministic)
-        return actions, self.predict_values(obs), distribution.log_prob(actions)
+        return actions, values, distribution.log_prob(actions)
 
     def evaluate_actions(self, obs: Any, actions: torch.Tensor) -> Any:
-        distribution = self.get_distribution(obs)
-        return self.predict_values(obs), distribution.log_prob(actions), distribution.entropy()
+        distribution, values = self._both(obs)
+        return values, distribution.log_prob(actions), distribution.entropy()
 
     def get_distribution(self, obs: Any) -> Any:
-        obs, first = obs.float(), self.actor[0]
-        # Giving the places zero weights spares a copy of the whole batch without them.
-        weight = nn.functional.pad(first.weight, (0, len(PLACES)))
-        outputs = nn.functional.linear(obs.flatten(0, 1), weight, first.bias)
+        return self._distribution(obs, self._features(obs, self.pi_features_extractor))
+
+    def predict_values(self, obs: Any) -> torch.Tensor:
+        return self._values(self._features(obs, self.vf_features_extractor))
+
+    def _features(self, obs: torch.Tensor, encoder: nn.Module) -> torch.Tensor:
+        return encoder(obs.float()) if self._encodes else obs.float()
+
+    def _both(self, obs: torch.Tensor) -> tuple[Any, torch.Tensor]:
+        features, shared = (
+            self._features(obs, self.pi_features_extractor),
+            self.share_features_extractor,
+        )
+        values = self._values(features) if shared else self.predict_values(obs)
+        return self._distribution(obs, features), values
+
+    def _distribution(self, obs: torch.Tensor, features: torch.Tensor) -> Any:
+        first = self.actor[0]
+        # Giving the rows' places zero weights spares a copy of the whole batch without them.
+        weight = nn.functional.pad(first.weight, (0, features.shape[-1] - self._inputs))
+        outputs = nn.functional.linear(features.flatten(0, 1), weight, first.bias)
         for layer in itertools.islice(self.actor, 1, None):
             outputs = layer(outputs)
         if isinstance(self.action_space, spaces.MultiDiscrete):
             return ByEntry(outputs, Entries(obs))
         return ByNode(outputs, Entries(obs), _SHIFT_SCALE * outputs[:, SHIFT], self.log_deviations)
 
-    def predict_values(self, obs: Any) -> torch.Tensor:
-        rest = self.critic(obs.float().mean(1)[:, : self._inputs])
-        return self._keywords.hold * (_OFFSET_SCALE * self.offset + _VALUE_SCALE * rest)
+    def _values(self, features: torch.Tensor) -> torch.Tensor:
+        rest = self.critic(features.mean(1)[:, : self._inputs])
+        return self._hold * (_OFFSET_SCALE * self.offset + _VALUE_SCALE * rest)
 
-    def _exported(self, trained_steps: int = 0, seed: int = 0) -> Weights | None:
-        """The actor as plain weights. None for a subclass, wider rows or another activation."""
-        inputs = row_inputs(task_named(self._env_id))
-        wider = self._inputs > inputs.size
-        if wider or type(self) is not ClusterPolicy or self.activation_fn is not nn.ReLU:
-            return None
-        layers = [
-            (layer.weight.detach().cpu().numpy().T.copy(), layer.bias.detach().cpu().numpy().copy())
-            for layer in self.actor[::2]
-        ]
-        for values in layers[-1]:
+    def _exported(self) -> Weights | None:
+        """The actor as plain weights. None for a subclass, an encoder or a wrapper's rows."""
+        plain = type(self) is ClusterPolicy and not self._encodes
+        weights = stored_actor(self, "cluster-policy", self.actor) if plain else None
+        for values in weights.layers[-1] if weights else ():
             values[..., SHIFT] *= _SHIFT_SCALE
-        actions = "discrete" if isinstance(self.action_space, spaces.MultiDiscrete) else "nodes"
-        keywords = self._keywords._replace(observations="rows", actions=actions)
-        card = Card(
-            kind="cluster-policy",
-            environment=cast(Any, self._env_id),
-            inputs=inputs,
-            trained_steps=trained_steps,
-            seed=seed,
-            keywords=TrainedWith.model_validate(keywords._asdict()),
-            hold=keywords.hold,
-            run_id=hashlib.sha256(layers[-1][0].tobytes()).hexdigest(),
+        return weights
+
+
+def _check_algorithm() -> None:
+    """Refuses to be built by an algorithm that needs more than `ActorCriticPolicy`'s methods.
+
+    SB3 does not tell a policy who builds it, and TRPO would fail only after its first rollout.
+    """
+    frame = inspect.currentframe()
+    while frame and not isinstance(frame.f_locals.get("self"), BaseAlgorithm):
+        frame = frame.f_back
+    kind = type(frame and frame.f_locals["self"])
+    contributed = any(base.__module__.startswith("sb3_contrib.") for base in kind.__mro__)
+    if contributed or issubclass(kind, OffPolicyAlgorithm):
+        raise InputError(
+            f"ClusterPolicy works with SB3's PPO and A2C, not with {kind.__name__}. Use one of "
+            f"those, or a policy of {kind.__name__}'s own."
         )
-        return Weights(card, layers)

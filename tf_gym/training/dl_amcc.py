@@ -12,10 +12,13 @@ import torch
 from tf_gym.controllers.weights import Weights
 from tf_gym.evaluation.parallel import run_tasks
 from tf_gym.support.tensors import read_tensors, write_tensors
-from tf_gym.training.dl_amcc_model import build_network, loss_terms
-from tf_gym.training.labels import Labels, Task, label
-from tf_gym.training.networks import Standardise, fold
-from tf_gym.training.run import Progress, Run
+from tf_gym.tasks.ids import task_named
+from tf_gym.tasks.v0.actions import NODE_ACTIONS
+from tf_gym.training.checkpoints import Progress
+from tf_gym.training.dl_amcc_model import build_network, loss_terms, weights_of
+from tf_gym.training.labels import Labels, Lesson, label
+from tf_gym.training.networks import Standardise
+from tf_gym.training.run import TrainingRun
 from tf_gym.training.settings import DlAmccSettings
 
 # A task's episodes are in memory together.
@@ -26,22 +29,22 @@ _MAX_LABELS_BYTES = 2**34
 
 
 def train_dl_amcc(
-    run: Run,
+    run: TrainingRun,
     settings: DlAmccSettings,
     on_progress: Callable[[float], None] | None,
     workers: int,
     ray_address: str | None,
 ) -> Weights:
     """Trains from the run's checkpoint or from scratch, with a checkpoint each round."""
-    torch.manual_seed(run.seed)
-    network = build_network(settings, run.env)
+    torch.manual_seed(run.recipe.seed)
+    network = build_network(settings, task_named(run.recipe.env).NODE_ACTIONS > NODE_ACTIONS)
     optimiser = torch.optim.Adam(network.parameters(), fused=True)
     steps, done = run.restore(network, optimiser)
     shelf = run.folder / "labels"
     while steps < settings.steps:
-        random = np.random.default_rng([run.seed, done])
+        random = np.random.default_rng([run.recipe.seed, done])
         torch.manual_seed(int(random.integers(2**62)))
-        learner = run.weights(fold(network), steps) if done else None
+        learner = weights_of(network, settings, run.recipe.env, steps) if done else None
         tasks = _tasks(settings, run, learner, random)
         warm_up = functools.partial(label, tasks[0]._replace(episodes=tasks[0].episodes[:1]))
         parts = run_tasks(label, tasks, workers, ray_address, warm_up=warm_up)
@@ -56,22 +59,22 @@ def train_dl_amcc(
         done += 1
         run.checkpoint(network, optimiser, Progress(steps, done))
         if steps < settings.steps:
-            run.publish(run.weights(fold(network), steps))
+            run.publish(weights_of(network, settings, run.recipe.env, steps))
         if on_progress:
             on_progress(span[1])
     shutil.rmtree(shelf, ignore_errors=True)
-    return run.weights(fold(network), steps)
+    return weights_of(network, settings, run.recipe.env, steps)
 
 
 def _tasks(
     settings: DlAmccSettings,
-    run: Run,
+    run: TrainingRun,
     learner: Weights | None,
     random: np.random.Generator,
-) -> list[Task]:
+) -> list[Lesson]:
     """One round's episodes, drawn from the variations."""
     count = math.ceil(settings.steps / settings.rounds / settings.episode_steps)
-    mix = settings.mix(run.scenario, run.placement)
+    mix = run.mix
     counts = random.multinomial(count, [share for _, _, share in mix])
     tasks = []
     for (varied, placement, _), here in zip(mix, counts, strict=True):
@@ -79,7 +82,7 @@ def _tasks(
         size = max(1, _GPUS_A_TASK // varied.cluster.gpus)
         for start in range(0, here, size):
             chosen = episodes[start : start + size]
-            tasks.append(Task(varied, placement, chosen, settings, learner, run.env))
+            tasks.append(Lesson(varied, placement, chosen, settings, learner, run.recipe.env))
     return tasks
 
 

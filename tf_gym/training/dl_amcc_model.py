@@ -4,18 +4,18 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from tf_gym.controllers.learned import BURST, CLASS_LOGITS
-from tf_gym.controllers.weights import output_count
+from tf_gym.controllers.network import BURST
+from tf_gym.controllers.weights import Card, Weights, output_count
 from tf_gym.tasks.v0.actions import POWER
 from tf_gym.training.labels import POWER_SHIFTS
-from tf_gym.training.networks import Standardise
+from tf_gym.training.networks import Standardise, fold
 from tf_gym.training.settings import POWER_EMPHASIS, DlAmccSettings
 
 # Changes in the EDP ratio below this count as ties.
 _TIE_COST = 0.005
 
 
-def build_network(settings: DlAmccSettings, env: str | None = None) -> nn.Sequential:
+def build_network(settings: DlAmccSettings, classes: bool = False) -> nn.Sequential:
     """The paper's layers. The outputs are three logits, a power, a burst logit and any classes."""
     first, second, third = settings.hidden
     return nn.Sequential(
@@ -28,8 +28,16 @@ def build_network(settings: DlAmccSettings, env: str | None = None) -> nn.Sequen
         nn.Dropout(settings.dropout),
         nn.Linear(second, third),
         nn.ReLU(),
-        nn.Linear(third, output_count("dl-amcc", env)),
+        nn.Linear(third, output_count("dl-amcc", classes)),
     )
+
+
+def weights_of(network: nn.Sequential, settings: DlAmccSettings, env: str, steps: int) -> Weights:
+    """The network as it is stored and run, after `steps` of training on the id `env`."""
+    card = Card(
+        kind="dl-amcc", environment=env, inputs=settings.inputs, trained_steps=steps, seed=0
+    )
+    return Weights(card, fold(network))
 
 
 def loss_terms(outputs: torch.Tensor, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
@@ -39,7 +47,7 @@ def loss_terms(outputs: torch.Tensor, batch: dict[str, torch.Tensor]) -> dict[st
     at_bound = (batch["power"].abs() == 1) & (power * batch["power"] > 1)
     cluster = functional.cross_entropy(logits, batch["choice"].long())
     edp = 1 + expected_edp_change(logits, power, batch).mean()
-    classes, class_costs = outputs[:, CLASS_LOGITS], batch["choice_costs"][:, POWER:]
+    classes, class_costs = outputs[:, BURST + 1 :], batch["choice_costs"][:, POWER:]
     if classes.numel():
         # Classes often tie, so the target is a distribution that only real differences sharpen.
         cluster = cluster + functional.cross_entropy(classes, (-class_costs / _TIE_COST).softmax(1))

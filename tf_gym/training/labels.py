@@ -1,5 +1,6 @@
 """DL-AMCC's data: states that the learner reaches, labelled by the oracle's search."""
 
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,13 +13,13 @@ from tf_gym.controllers.planning.search import Scores, Search
 from tf_gym.controllers.weights import Weights
 from tf_gym.envs.batch import Batch
 from tf_gym.envs.simulation import episodes_of
+from tf_gym.envs.site import vector_front
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.sim.state import World
 from tf_gym.tasks import site
 from tf_gym.tasks.v0.actions import POWER
 from tf_gym.tasks.v0.context.inputs import InputReader
 from tf_gym.telemetry.commands import POD_GROUP
-from tf_gym.training.batches import training_batch
 from tf_gym.training.settings import DlAmccSettings
 
 # A job bursts in a step if it spends more than this share of it only waiting on communication.
@@ -58,7 +59,7 @@ class Labels(NamedTuple):
 POWER_SHIFTS = tuple(2 * shift / TOP for shift in SHIFTS)
 
 
-class Task(NamedTuple):
+class Lesson(NamedTuple):
     """Episodes to label. With no `learner`, the search itself acts."""
 
     scenario: Scenario
@@ -69,10 +70,13 @@ class Task(NamedTuple):
     env: str | None = None
 
 
-def label(task: Task) -> Labels:
+def label(task: Lesson) -> Labels:
     """Plays a task's episodes side by side, and labels some of their steps."""
     count = len(task.episodes)
-    envs = training_batch(count, task.scenario, task.placement, task.env)
+    with warnings.catch_warnings():
+        # The teacher keeps a budget itself, however short the episodes.
+        warnings.filterwarnings("ignore", ".*too short to judge")
+        envs = vector_front(task.env)(count, task.scenario, task.placement, num_threads=1)
     obs, _ = envs.reset(options={"episode": task.episodes})
     worlds = [episodes_of(envs).world(index) for index in range(count)]
     learner = Learned(envs, task.learner) if task.learner else None

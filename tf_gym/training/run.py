@@ -1,174 +1,133 @@
 """A run folder: its settings, checkpoint, weights and TensorBoard log."""
 
 import hashlib
-import io
 import json
-import zipfile
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from tf_gym.controllers.base import Static
-from tf_gym.controllers.learned import Learned
+from tf_gym.controllers.learned import controller_of
 from tf_gym.controllers.weights import (
+    CARD_FILE,
     WEIGHTS_FILE,
-    Card,
     Weights,
     read_versioned_json,
     save_weights,
 )
-from tf_gym.envs.keywords import Keywords
 from tf_gym.envs.site import single_front
 from tf_gym.evaluation.episodes import episode_numbers, play_episodes
 from tf_gym.evaluation.statistics import summarize
 from tf_gym.evaluation.tensorboard import RunLabels, RunWriter
 from tf_gym.scenario.loading import load_scenario
 from tf_gym.scenario.scenario import Scenario
-from tf_gym.scheduling.pools import episode_pool
 from tf_gym.support.errors import InputError
-from tf_gym.support.files import read_bytes, refuse_overwrite, write_bytes, write_text
+from tf_gym.support.files import refuse_overwrite, write_text
 from tf_gym.support.folders import sole_writer
 from tf_gym.support.references import name_of
 from tf_gym.support.version import __version__
-from tf_gym.tasks import v0
+from tf_gym.training import checkpoints
+from tf_gym.training.checkpoints import CHECKPOINT_FILE, PICKLED_FILE, Progress
 from tf_gym.training.settings import TrainingSettings
 
-FORMAT_VERSION = 2
-RUN_FILE, CHECKPOINT_FILE = "run.json", "checkpoint.pt"
-Kind = Literal["ppo", "dl-amcc"]
+FORMAT_VERSION = 3
+RUN_FILE = "run.json"
+# What a run of paired trials passes on to SB3's PPO. Its other settings meant other things.
+_CARRIED_OVER = ("steps", "variations", "val_episodes")
 
 
-class Progress(NamedTuple):
-    """How far a run has come, in environment steps and in rounds of labelling or rollouts."""
+class Recipe(NamedTuple):
+    """All that decides a run's weights.
 
-    steps: int
-    rounds: int
+    Attributes:
+        scenario: What it trains on, before any variation.
+        placement: The one that replaces every variation's, or None.
+    """
+
+    kind: str
+    env: str
+    settings: TrainingSettings
+    scenario: Scenario
+    seed: int
+    placement: Any
 
 
-class Run:
+class TrainingRun:
     """Starts a run in an empty folder, or continues its own. It holds that until `locks` closes.
 
     Attributes:
-        folder: Where it is.
-        scenario: What it trains on, before any variation.
-        seed: Its seed.
-        placement: The one that replaces every variation's, or None.
-        env: The environment id.
+        mix: Each variation's scenario, placement and share.
         log: Its TensorBoard run.
     """
 
-    def __init__(
-        self,
-        folder: Path,
-        kind: Kind,
-        settings: TrainingSettings,
-        scenario: Scenario,
-        seed: int,
-        resume: bool,
-        locks: ExitStack,
-        placement: Any = None,
-        env: str = v0.ID,
-    ) -> None:
-        self.folder, self.env = folder, env
-        self.scenario, self.seed, self.placement = scenario, seed, placement
-        self._kind, self._settings = kind, settings
-        wanted = {
+    def __init__(self, folder: Path, recipe: Recipe, resume: bool, locks: ExitStack) -> None:
+        self.folder, self.recipe = folder, recipe
+        kind, env, settings, scenario, seed, placement = recipe
+        # Before anything is written, so that a scenario that cannot run leaves no folder.
+        self.mix = settings.mix(scenario, placement)
+        self._record = {
             "kind": kind,
+            "environment": env,
             "seed": seed,
             "placement": placement and name_of(placement),
             "settings": settings.model_dump(mode="json"),
             "scenario": scenario.model_dump(mode="json"),
+            "hashes": [one.fingerprint() for one in (scenario, *(row[0] for row in self.mix))],
         }
         self._check_folder(resume)
-        # Made before anything is written, so that a scenario that cannot run leaves no folder.
-        placement = placement or settings.variations[0].placement
-        self._val = single_front(env)(scenario, placement, split="val")
         self._check_variations()
+        placement = self.mix[0][1]
+        self._val = single_front(env)(scenario, placement, split="val")
         self._episodes = episode_numbers(settings.val_episodes)
         self._static = play_episodes(self._val, Static(self._val), self._episodes)
         locks.enter_context(sole_writer(folder))
         # Another run may have come and gone since the first look.
-        self._check_folder(resume)
-        # Without defaults, so that a setting which a later release adds changes no identity.
-        lasting = wanted | {
-            "settings": settings.model_dump(mode="json", exclude={"steps"}, exclude_defaults=True),
-            "scenario": scenario.fingerprint(),
+        self._stored_id = self._check_folder(resume)
+        lasting = self._record | {
+            "settings": self._record["settings"] | {"steps": None},
+            "scenario": None,
         }
-        self._identity = hashlib.sha256(json.dumps(lasting).encode()).hexdigest()
+        self._id = self._stored_id or hashlib.sha256(json.dumps(lasting).encode()).hexdigest()
         stamp = {"format_version": FORMAT_VERSION, "tf_gym_version": __version__}
-        wanted |= {
-            "environment": env,
-            "keywords": Keywords()._asdict(),
-            "engine": scenario.control.engine,
-        }
-        write_text(self.folder / RUN_FILE, json.dumps(stamp | wanted, indent=2) + "\n")
-        self.log = RunWriter(
-            self.folder, RunLabels(kind, name_of(placement), scenario.fingerprint(), "val", seed)
-        )
+        record = stamp | self._record | {"run_id": self._id}
+        write_text(folder / RUN_FILE, json.dumps(record, indent=2) + "\n")
+        labels = RunLabels(kind, name_of(placement), scenario.fingerprint(), "val", seed)
+        self.log = RunWriter(folder, labels)
 
-    def restore(self, network: torch.nn.Module, optimiser: torch.optim.Optimizer) -> Progress:
-        """Loads the last checkpoint, if there is one. Only tensors and plain values are read."""
-        path = self.folder / CHECKPOINT_FILE
-        if not path.exists():
-            return Progress(0, 0)
-        data = io.BytesIO(read_bytes(path, 2**31))
-        try:
-            # Torch writes a checksum for each tensor, but does not read it.
-            if zipfile.ZipFile(data).testzip():
-                raise ValueError("A checksum is wrong.")
-            data.seek(0)
-            state = torch.load(data, weights_only=True)
-            # Version 1 did not say whose it was.
-            if state.get("run", self._identity) != self._identity:
-                raise ValueError("It is another run's.")
-            network.load_state_dict(state["network"])
-            optimiser.load_state_dict(state["optimiser"])
-            return Progress(int(state["steps"]), int(state["rounds"]))
-        except Exception as error:  # Torch raises whatever its parser happens to trip on.
-            raise InputError(
-                f"{path} is cut short or damaged, or belongs to another run. Copy it again, or "
-                "start over in another folder."
-            ) from error
+    def restore(self, network: torch.nn.Module, optimiser: Any) -> Progress:
+        """Loads the last checkpoint, if there is one."""
+        if (self.folder / CHECKPOINT_FILE).exists():
+            return checkpoints.load_checkpoint(self.folder, self._id, network, optimiser)
+        if (self.folder / PICKLED_FILE).exists() and self.recipe.kind == "dl-amcc":
+            return checkpoints.load_pickled(self.folder, self._stored_id, network, optimiser)
+        return Progress()
 
-    def checkpoint(
-        self, network: torch.nn.Module, optimiser: torch.optim.Optimizer, progress: Progress
-    ) -> None:
-        """Replaces the checkpoint atomically."""
-        state = {"network": network.state_dict(), "optimiser": optimiser.state_dict()}
-        data = io.BytesIO()
-        torch.save(state | progress._asdict() | {"run": self._identity}, data)
-        write_bytes(self.folder / CHECKPOINT_FILE, data.getvalue())
-
-    def weights(self, layers: list[tuple[np.ndarray, np.ndarray]], steps: int) -> Weights:
-        """A network's layers with this run's card."""
-        card = Card(
-            environment=cast(Any, self.env),
-            engine=self.scenario.control.engine,
-            kind=self._kind,
-            inputs=self._settings.inputs,
-            trained_steps=steps,
-            seed=self.seed,
-            run_id=self._identity,
-        )
-        return Weights(card, layers)
+    def checkpoint(self, network: torch.nn.Module, optimiser: Any, progress: Progress) -> None:
+        """Replaces the checkpoint."""
+        checkpoints.save_checkpoint(self.folder, self._id, network, optimiser, progress)
 
     def publish(self, weights: Weights) -> float:
-        """Saves the controller and logs it on the `val` split. Returns its EDP ratio there."""
-        save_weights(self.folder, weights)
-        table = play_episodes(self._val, Learned(self._val, weights), self._episodes)
+        """Saves the controller as this run's, and logs its `val` score. Returns its EDP ratio."""
+        ours = {
+            "seed": self.recipe.seed,
+            "run_id": self._id,
+            "engine": self.mix[0][0].control.engine,
+        }
+        save_weights(self.folder, Weights(weights.card.model_copy(update=ours), weights.layers))
+        table = play_episodes(self._val, controller_of(weights, self._val), self._episodes)
         row: dict[str, Any] = summarize(table, self._static, self._static)
         self.log.evaluation(row, weights.card.trained_steps)
         return row["edp_ratio"]
 
     def _check_variations(self) -> None:
-        for variation in self._settings.variations:
-            alone = self._settings.model_copy(update={"variations": (variation,)})
+        keywords = getattr(self.recipe.settings, "keywords", {})
+        for variation, (scenario, placement, _) in zip(
+            self.recipe.settings.variations, self.mix, strict=True
+        ):
             try:
-                varied, placement, _ = alone.mix(self.scenario, self.placement)[0]
-                episode_pool(varied, placement, "train")
+                single_front(self.recipe.env)(scenario, placement, **keywords)
             except InputError as error:
                 raise InputError(
                     f"Cannot train on the variation {variation.model_dump(exclude={'weight'})}. "
@@ -176,41 +135,58 @@ class Run:
                     "trains on the scenario as it is."
                 ) from error
 
-    def _check_folder(self, resume: bool) -> None:
+    def _check_folder(self, resume: bool) -> str | None:
+        """Refuses a folder that is not this run's. Returns the id that its files carry, if any."""
+        folder, settings, ours = self.folder, self.recipe.settings, self._record
         if not resume:
-            refuse_overwrite(self.folder, "Continue it with --resume, or choose another folder.")
-            return
-        settings, scenario = self._settings, self.scenario
-        stored = read_run(self.folder, self._kind)
+            refuse_overwrite(folder, "Continue it with --resume, or choose another folder.")
+            return None
+        stored = read_run(folder, self.recipe.kind)
         before = settings.parse(stored["settings"] | {"steps": settings.steps}, RUN_FILE)
-        same = {
-            "settings": before == settings,
-            "environment": stored.get("environment", v0.ID) == self.env,
-            "seed": stored["seed"] == self.seed,
-            "placement": stored.get("placement") == (self.placement and name_of(self.placement)),
-            "scenario": load_scenario(stored["scenario"]).fingerprint() == scenario.fingerprint(),
-        }
-        if not all(same.values()):
-            changed = " and ".join(name for name, equal in same.items() if not equal)
-            raise InputError(
-                f"The run in {self.folder} differs in its {changed}. Only the steps may "
-                "change on resuming; otherwise choose another folder."
+        same = {key: stored.get(key) == ours[key] for key in ("environment", "seed", "placement")}
+        same["settings"] = stored["paired"] or before == settings
+        if "hashes" in stored:
+            kept = None if same["settings"] else 1
+            same["scenario, or in a trace or other file that the scenario names"] = (
+                stored["hashes"][:kept] == ours["hashes"][:kept]
             )
-        if (self.folder / WEIGHTS_FILE).exists() and not (self.folder / CHECKPOINT_FILE).exists():
+        else:
+            fingerprint = load_scenario(stored["scenario"]).fingerprint()
+            same["scenario"] = fingerprint == self.recipe.scenario.fingerprint()
+        if changed := " and ".join(name for name, equal in same.items() if not equal):
             raise InputError(
-                f"The run in {self.folder} has no {CHECKPOINT_FILE}, so it would start again and "
-                "replace its trained weights. Copy that file back, or choose another folder."
+                f"The run in {folder} differs in its {changed}. Only the steps may change on "
+                "resuming; otherwise choose another folder."
             )
+        card = read_card(folder) if (folder / WEIGHTS_FILE).exists() else {}
+        saved = any((folder / name).exists() for name in (CHECKPOINT_FILE, PICKLED_FILE))
+        if card and not saved and card.get("kind") not in ("ppo", "paired-ppo"):
+            raise InputError(
+                f"The run in {folder} has no checkpoint, so it would start again and replace its "
+                "trained weights. Copy that file back, or choose another folder."
+            )
+        return stored.get("run_id") or card.get("run_id")
+
+
+def read_card(folder: Path) -> dict[str, Any]:
+    """A folder's card as it is stored, or nothing."""
+    path = folder / CARD_FILE
+    return read_versioned_json(path, FORMAT_VERSION) if path.exists() else {}
 
 
 def read_run(folder: Path, kind: str) -> dict[str, Any]:
-    """What a run was started with: its `kind`, `seed`, `settings` and `scenario`."""
+    """What a run was started with. `paired` says that it is an earlier release's PPO."""
     if not (folder / RUN_FILE).is_file():
         raise InputError(f"There is no run in {folder} to resume. Check --out, or drop --resume.")
-    stored = read_versioned_json(folder / RUN_FILE, FORMAT_VERSION)
+    stored = {"environment": "Thunderfield-v0"} | read_versioned_json(
+        folder / RUN_FILE, FORMAT_VERSION
+    )
     types = {"kind": str, "seed": int, "settings": dict, "scenario": dict}
     if not all(isinstance(stored.get(key), wanted) for key, wanted in types.items()):
         raise InputError(f"{folder / RUN_FILE} is incomplete. Copy it again.")
     if stored["kind"] != kind:
         raise InputError(f"The run in {folder} trains {stored['kind']}, not {kind}. Check --out.")
+    stored["paired"] = kind == "ppo" and stored["format_version"] < 3
+    if stored["paired"]:
+        stored["settings"] = {k: v for k, v in stored["settings"].items() if k in _CARRIED_OVER}
     return stored

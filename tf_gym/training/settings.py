@@ -1,25 +1,21 @@
-"""Hyperparameters. The defaults are those of the shipped weights."""
+"""Hyperparameters. An environment id may change the defaults, to those of its shipped weights."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from tf_gym.scenario.base import Settings, Share
 from tf_gym.scenario.loading import load_scenario, merge, preset_names
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.scheduling.custom import PLACEMENTS
 from tf_gym.support.errors import unknown
-from tf_gym.tasks import site
-from tf_gym.tasks.ids import row_inputs
 from tf_gym.tasks.v0.context.inputs import Inputs
 
 # Limits move the EDP far less than groupings do. Unweighted, a network would neglect them.
 POWER_EMPHASIS = 3.0
 
 Width = Annotated[int, Field(ge=1, le=4096)]
-# PPO's optimiser keeps and factorises square matrices of each layer's width.
-SoapWidth = Annotated[int, Field(ge=1, le=1024)]
 Weight = Annotated[float, Field(ge=0)]
 
 
@@ -35,11 +31,12 @@ class Variation(Settings):
     """A share of the training data: the scenario with some settings changed.
 
     Attributes:
+        placement: By default the id's own.
         preset: One to take in the scenario's place, under the same `control`.
     """
 
     weight: float = Field(default=1.0, gt=0)
-    placement: Annotated[str, AfterValidator(_ours)] = "tiresias"
+    placement: Annotated[str, AfterValidator(_ours)] | None = None
     overrides: dict[str, Any] = Field(default_factory=dict)
     preset: str | None = None
 
@@ -65,53 +62,26 @@ _VARIATIONS = (
     Variation(weight=2, overrides={"cluster": _SMALL}),
     Variation(overrides={"cluster": {"pods": 8}}),
 )
-# Where a job's nodes differ little, the faster can always take a lower limit. PPO carries that rule
-# over to mixed GPUs, and starves the other jobs on the fast nodes, unless it has met some.
-_MIXED_RACKS = [
-    {"pod": pod, "nodes": 3, "gpu": gpu}
-    for pod in (0, 1)
-    for gpu in ("a100", "v100", "p100", "k80")
-]
-_MIXED_GPUS = Variation(
-    weight=2,
-    overrides={
-        "cluster": {"gpus_per_node": 4, "racks": _MIXED_RACKS},
-        "workload": {"gpu_time_by_size": {"1": 200, "2": 20, "4": 40, "8": 60}},
-    },
+# What only the PPO of releases before SB3's had, which learned from paired trials.
+_GONE = (
+    *("hold_steps", "settling_steps", "scored_steps", "power_steps", "logit_noise", "power_noise"),
+    *("power_share", "exploration_bonus", "neighbour_weight"),
 )
-
-
-def site_defaults() -> dict[str, Any]:
-    """What `ThunderfieldSite-v0` changes in DL-AMCC's settings: its inputs, and its three tasks."""
-    variations = [
-        {"weight": weight, "placement": site.DEFAULTS.placement, "preset": preset}
-        for weight, preset in ((5, None), (1, "llm"), (3, "capped"))
-    ]
-    return {
-        "steps": 360_000,
-        "inputs": {"extras": row_inputs(site).extras},
-        "variations": variations,
-    }
 
 
 class TrainingSettings(Settings):
     """What both learners have. The TOML files in agents/ explain each key."""
 
     steps: int = Field(ge=1, le=10**10)
-    inputs: Inputs = Inputs()
-    variations: tuple[Variation, ...] = Field(default=_VARIATIONS, min_length=1)
-    # Short episodes show more mixes of jobs for the same number of steps.
-    episode_steps: int = Field(default=16, ge=4, le=4096)
-    learning_rate: float = Field(default=2e-3, gt=0, le=1)
-    batch_size: int = Field(default=1024, ge=2, le=2**20)
-    epochs: int = Field(default=2, ge=1, le=1000)
+    variations: tuple[Variation, ...] = Field(default=(Variation(),), min_length=1)
+    episode_steps: int | None = Field(default=None, ge=4, le=4096)
     val_episodes: int = Field(default=16, ge=1, le=10_000)
 
     def mix(
         self, scenario: Scenario, placement: Any = None
     ) -> Sequence[tuple[Scenario, Any, float]]:
         """Each variation's scenario, its placement unless one is given, and its share."""
-        length = {"control": {"episode_steps": self.episode_steps}}
+        length = {"control": {"episode_steps": self.episode_steps}} if self.episode_steps else {}
         total = sum(variation.weight for variation in self.variations)
         return [
             (
@@ -136,6 +106,13 @@ class DlAmccSettings(TrainingSettings):
     """DL-AMCC's."""
 
     steps: int = Field(default=420_000, ge=1, le=10**10)
+    inputs: Inputs = Inputs()
+    variations: tuple[Variation, ...] = Field(default=_VARIATIONS, min_length=1)
+    # Short episodes show more mixes of jobs for the same number of steps.
+    episode_steps: int = Field(default=16, ge=4, le=4096)
+    learning_rate: float = Field(default=2e-3, gt=0, le=1)
+    batch_size: int = Field(default=1024, ge=2, le=2**20)
+    epochs: int = Field(default=2, ge=1, le=1000)
     rounds: int = Field(default=12, ge=1, le=1000)
     # Neighbouring steps are much alike, so only one in this many is labelled.
     label_every: int = Field(default=3, ge=1, le=4)
@@ -145,25 +122,38 @@ class DlAmccSettings(TrainingSettings):
 
 
 class PpoSettings(TrainingSettings):
-    """PPO's."""
+    """PPO's. Where SB3 has a default, it is the one here."""
 
-    steps: int = Field(default=12_000_000, ge=1, le=10**10)
-    variations: tuple[Variation, ...] = Field(default=(*_VARIATIONS, _MIXED_GPUS), min_length=1)
-    envs: int = Field(default=64, ge=1, le=4096)
-    episode_steps: int = Field(default=24, ge=4, le=4096)
-    learning_rate: float = Field(default=3e-3, gt=0, le=1)
-    batch_size: int = Field(default=4800, ge=2, le=2**20)
-    epochs: int = Field(default=1, ge=1, le=1000)
-    hidden: tuple[SoapWidth, ...] = Field(default=(192, 96), min_length=1, max_length=8)
-    hold_steps: int = Field(default=3, ge=1, le=4)
-    # A grouping shows its effect only after an iteration or two, so it is scored after a while.
-    settling_steps: int = Field(default=2, ge=0, le=256)
-    scored_steps: int = Field(default=4, ge=1, le=256)
-    power_steps: int = Field(default=3, ge=1, le=256)
+    steps: int = Field(default=1_000_000, ge=1, le=10**10)
+    round_steps: int = Field(default=250_000, ge=1)
+    keywords: dict[str, str | int] = Field(default_factory=dict)
+    envs: int = Field(default=1, ge=1, le=4096)
+    copies: int = Field(default=1, ge=1, le=64)
+    n_steps: int = Field(default=2048, ge=2, le=2**16)
+    batch_size: int = Field(default=64, ge=2, le=2**20)
+    epochs: int = Field(default=10, ge=1, le=1000)
+    learning_rate: float = Field(default=3e-4, gt=0, le=1)
+    gamma: Share = 0.99
+    gae_lambda: Share = 0.95
     clip_range: float = Field(default=0.2, gt=0)
-    logit_noise: float = Field(default=1.5, ge=1e-3, le=10)
-    power_noise: float = Field(default=0.12, ge=1e-3, le=10)
-    power_share: Share = 0.45
-    exploration_bonus: Weight = 1e-3
-    # The weight in a node's reward of the jobs that share only links with those it acts on.
-    neighbour_weight: Share = 0.7
+    ent_coef: Weight = 0.0
+    final_ent_share: Share = 1.0
+    hidden: tuple[Width, ...] = Field(default=(64, 64), max_length=8)
+    critic_hidden: tuple[Width, ...] = Field(default=(64, 64), max_length=8)
+    multiplier_rate: Weight = 0.0
+    cost_limit: float = Field(default=0.005, gt=0)
+    budget_margin: float = Field(default=0.0, ge=0, lt=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _not_for_paired_trials(cls, values: Mapping[str, Any]) -> Any:
+        gone = [key for key in _GONE if key in values]
+        # Rows hold just the default inputs, so a file may go on asking for those.
+        if Inputs.parse(values.get("inputs", {}), "inputs") != Inputs():
+            gone.append("inputs")
+        if gone:
+            raise ValueError(
+                f"`ppo` is now Stable-Baselines3's PPO, which has no {', '.join(gone)}. Remove "
+                "what it lacks, or start again from agents/ppo.toml, which explains its settings."
+            )
+        return {key: value for key, value in values.items() if key != "inputs"}

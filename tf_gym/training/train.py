@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,17 +20,16 @@ from tf_gym.scenario.loading import (
 )
 from tf_gym.scheduling.custom import settled
 from tf_gym.support.errors import InputError, unknown
-from tf_gym.tasks import site
 from tf_gym.tasks.ids import scenario_for, task_named
+from tf_gym.training.defaults import LEARNERS
 from tf_gym.training.dl_amcc import train_dl_amcc
 from tf_gym.training.ppo import train_ppo
-from tf_gym.training.run import Run, read_run
-from tf_gym.training.settings import DlAmccSettings, PpoSettings, TrainingSettings, site_defaults
+from tf_gym.training.run import Recipe, TrainingRun, read_run
+from tf_gym.training.settings import DlAmccSettings, PpoSettings, TrainingSettings
 
-_KINDS = ("ppo", "dl-amcc")
+_KINDS = {"ppo": PpoSettings, "dl-amcc": DlAmccSettings}
 
 Config = str | os.PathLike[str] | Mapping[str, Any]
-S = TypeVar("S", bound=TrainingSettings)
 
 
 def train(
@@ -52,7 +51,7 @@ def train(
     """Trains a controller into a run folder, which `load_controller` and `compare` then take.
 
     Args:
-        controller: `ppo` or `dl-amcc`.
+        controller: `ppo`, which is Stable-Baselines3's, or `dl-amcc`.
         out: The run folder. It must be empty or absent, unless resuming.
         scenario: What to train on; the id's own if unset.
         config: Hyperparameters, as a TOML file or a dict. Unset ones are the shipped weights'.
@@ -65,7 +64,7 @@ def train(
         placement: A name, a function or "module:name", in place of every variation's. Give it
             again on resuming, since a run folder never names code to run.
         engine: `exact` or `averaged`, in place of the scenario's.
-        env: The environment id, by default `Thunderfield-v0`. The other takes only `dl-amcc`.
+        env: The environment id, by default `Thunderfield-v0`.
 
     Returns:
         `out`, `controller`, `seed`, `trained_steps` and `val_edp_ratio`.
@@ -78,47 +77,42 @@ def train(
     stored = read_run(Path(out), controller) if resume else {}
     config = stored.get("settings", {}) if config is None else config
     task = task_named(env or stored.get("environment"))
-    if controller == "ppo" and task is site:
-        raise InputError(
-            f"The built-in PPO has no traffic classes. For {site.ID}, train dl-amcc, or SB3's PPO "
-            "with agents/train_lagrangian.py."
-        )
     if scenario is None and "scenario" in stored:
         scenario = load_scenario(stored["scenario"])
-    chosen, defaults = (
-        scenario_for(task, scenario, None, engine),
-        site_defaults() if task is site else {},
-    )
+    chosen = scenario_for(task, scenario, None, engine)
+    defaults = LEARNERS[task.ID][controller]
+    settings = _read_settings(_KINDS[controller], defaults, config, steps, task.DEFAULTS.placement)
     seed = stored.get("seed", 0) if seed is None else seed
     if not isinstance(seed, int | np.integer) or not 0 <= seed <= MAX_SEED:
         raise InputError(f"The seed must be a whole number from 0 to {MAX_SEED:,}, not {seed!r}.")
-    seed, placement = int(seed), settled(placement)
+    recipe = Recipe(controller, task.ID, settings, chosen, int(seed), settled(placement))
 
     # The networks are small: more threads gain little, and would make results depend on the cores.
     with ExitStack() as held:
         held.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)
-        if controller == "ppo":
-            ppo = _read_settings(PpoSettings, defaults, config, steps)
-            run = Run(Path(out), "ppo", ppo, chosen, seed, resume, held, placement)
-            weights = train_ppo(run, ppo, on_progress)
+        run = TrainingRun(Path(out), recipe, resume, held)
+        if isinstance(settings, PpoSettings):
+            weights = train_ppo(run, settings, on_progress)
         else:
-            dl_amcc = _read_settings(DlAmccSettings, defaults, config, steps)
-            run = Run(Path(out), "dl-amcc", dl_amcc, chosen, seed, resume, held, placement, task.ID)
-            weights = train_dl_amcc(run, dl_amcc, on_progress, workers, ray)
+            weights = train_dl_amcc(run, settings, on_progress, workers, ray)
         return {
             "out": os.fspath(out),
             "controller": controller,
-            "seed": seed,
+            "seed": recipe.seed,
             "trained_steps": weights.card.trained_steps,
             "val_edp_ratio": run.publish(weights),
         }
 
 
 def _read_settings(
-    kind: type[S], defaults: Mapping[str, Any], config: Config, steps: int | None
-) -> S:
-    """The settings in a TOML file or a dict, with `steps` over its own."""
+    kind: type[TrainingSettings],
+    defaults: Mapping[str, Any],
+    config: Config,
+    steps: int | None,
+    placement: str | None,
+) -> Any:
+    """The settings in a TOML file or a dict, with `steps` over its own, and the id's placement."""
     origin = "training settings"
     override = {} if steps is None else {"steps": steps}
     # Checked alone first, so that the file is not blamed for it.
@@ -127,4 +121,8 @@ def _read_settings(
         config, origin = fold_case(read_toml(config), kind), f"{origin} {config}"
     elif not isinstance(config, Mapping):
         raise InputError(f"config is a TOML path or a dict, not {type(config).__name__}.")
-    return kind.parse(merge(merge(defaults, config), override), origin)
+    settings = kind.parse(merge(merge(defaults, config), override), origin)
+    placed = [
+        v.model_copy(update={"placement": v.placement or placement}) for v in settings.variations
+    ]
+    return settings.model_copy(update={"variations": tuple(placed)})
