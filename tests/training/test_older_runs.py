@@ -8,7 +8,7 @@ import torch
 
 import tf_gym
 from tests.samples.record import SAMPLES, actions_of
-from tf_gym.controllers.weights import load_weights, save_weights
+from tf_gym.controllers.weights import Weights, load_weights, save_weights
 
 
 @pytest.fixture
@@ -20,13 +20,15 @@ def old_torch(monkeypatch):
 @pytest.mark.parametrize(("samples", "power"), [(SAMPLES, -0.5), (SAMPLES / "format-2", 0.6)])
 def test_paired_trials_carry_on_under_sb3_from_their_actions(samples, power, tmp_path):
     run = shutil.copytree(samples / "ppo", tmp_path / "run")
-    card, layers = weights = load_weights(run)
+    card, layers = load_weights(run)
     layers[-1] = 0 * layers[-1][0], np.float32([0, 2, 0, power])
-    save_weights(run, weights)
+    # So near the run's end, PPO's rate is almost 0, and leaves the fitted policy as it is.
+    card = card.model_copy(update={"trained_steps": 10**6})
+    save_weights(run, Weights(card, layers))
     before = actions_of(run)
     assert tf_gym.train("ppo", run, resume=True)["trained_steps"] == card.trained_steps
     assert actions_of(run) == before
-    assert tf_gym.train("ppo", run, steps=100, resume=True)["trained_steps"] >= 100
+    assert tf_gym.train("ppo", run, steps=10**6 + 1, resume=True)["trained_steps"] > 10**6
     assert (load_weights(run).card.kind, actions_of(run / "paired-ppo")) == (
         "cluster-policy",
         before,

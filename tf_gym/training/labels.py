@@ -20,7 +20,7 @@ from tf_gym.tasks import site
 from tf_gym.tasks.v0.actions import POWER
 from tf_gym.tasks.v0.context.inputs import InputReader
 from tf_gym.telemetry.commands import POD_GROUP
-from tf_gym.training.settings import DlAmccSettings
+from tf_gym.training.settings import TOO_SHORT, DlAmccSettings
 
 # A job bursts in a step if it spends more than this share of it only waiting on communication.
 BURST_SHARE = 0.3
@@ -74,8 +74,7 @@ def label(task: Lesson) -> Labels:
     """Plays a task's episodes side by side, and labels some of their steps."""
     count = len(task.episodes)
     with warnings.catch_warnings():
-        # The teacher keeps a budget itself, however short the episodes.
-        warnings.filterwarnings("ignore", ".*too short to judge")
+        warnings.filterwarnings("ignore", TOO_SHORT)
         envs = vector_front(task.env)(count, task.scenario, task.placement, num_threads=1)
     obs, _ = envs.reset(options={"episode": task.episodes})
     worlds = [episodes_of(envs).world(index) for index in range(count)]

@@ -122,12 +122,11 @@ class TrainingRun:
         return row["edp_ratio"]
 
     def _check_variations(self) -> None:
-        keywords = getattr(self.recipe.settings, "keywords", {})
         for variation, (scenario, placement, _) in zip(
             self.recipe.settings.variations, self.mix, strict=True
         ):
             try:
-                single_front(self.recipe.env)(scenario, placement, **keywords)
+                single_front(self.recipe.env)(scenario, placement)
             except InputError as error:
                 raise InputError(
                     f"Cannot train on the variation {variation.model_dump(exclude={'weight'})}. "

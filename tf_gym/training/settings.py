@@ -15,6 +15,9 @@ from tf_gym.tasks.v0.context.inputs import Inputs
 # Limits move the EDP far less than groupings do. Unweighted, a network would neglect them.
 POWER_EMPHASIS = 3.0
 
+# The learners price a budget themselves, so this warning about their episodes does not apply.
+TOO_SHORT = ".*too short to judge"
+
 Width = Annotated[int, Field(ge=1, le=4096)]
 Weight = Annotated[float, Field(ge=0)]
 

@@ -1,6 +1,7 @@
 """One call to train either learner."""
 
 import os
+import warnings
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -25,7 +26,7 @@ from tf_gym.training.defaults import LEARNERS
 from tf_gym.training.dl_amcc import train_dl_amcc
 from tf_gym.training.ppo import train_ppo
 from tf_gym.training.run import Recipe, TrainingRun, read_run
-from tf_gym.training.settings import DlAmccSettings, PpoSettings, TrainingSettings
+from tf_gym.training.settings import TOO_SHORT, DlAmccSettings, PpoSettings, TrainingSettings
 
 _KINDS = {"ppo": PpoSettings, "dl-amcc": DlAmccSettings}
 
@@ -91,6 +92,8 @@ def train(
     with ExitStack() as held:
         held.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)
+        held.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", TOO_SHORT)
         run = TrainingRun(Path(out), recipe, resume, held)
         if isinstance(settings, PpoSettings):
             weights = train_ppo(run, settings, on_progress)
