@@ -20,12 +20,12 @@ import numpy as np
 import psutil
 
 from tf_gym import Scenario, load_scenario
+from tf_gym.ids.registry import entry_of
 from tf_gym.scenario.loading import preset_names
 from tf_gym.scheduling.pools import episode_pool
-from tf_gym.tasks import site, v0
-from tf_gym.tasks.ids import TASKS
 
-PLACEMENTS = {v0.ID: ("tiresias", "hived", "compacting"), site.ID: ("whole-nodes", "compacting")}
+V0, SITE = "Thunderfield-v0", "ThunderfieldSite-v0"
+PLACEMENTS = {V0: ("tiresias", "hived", "compacting"), SITE: ("whole-nodes", "compacting")}
 ENGINES = ("exact", "averaged")
 MAX_GROWTH_MIB = 8.0
 HANG_S = 600
@@ -60,11 +60,11 @@ class Outcome(NamedTuple):
     faults: set[str]
 
 
-def scenarios(env_id: str = v0.ID) -> dict[str, Scenario]:
+def scenarios(env_id: str = V0) -> dict[str, Scenario]:
     """Every preset that an id takes, and rough scenarios."""
     found = {name: load_scenario(name) for name in preset_names()}
     found |= {"rough": load_scenario(ROUGH), "rough, capped": load_scenario(ROUGH, ROUGH_CAP)}
-    takes_cap = TASKS[env_id].DEFAULTS.takes_cap
+    takes_cap = entry_of(env_id).takes_cap
     return {name: one for name, one in found.items() if takes_cap or not one.power.site_cap}
 
 
@@ -119,7 +119,7 @@ def soak(
     placement: str,
     steps: int,
     seed: int = 0,
-    env_id: str = v0.ID,
+    env_id: str = V0,
     engine: str = "exact",
 ) -> Outcome:
     """Plays whole episodes, two at least, until `steps` actions have been taken."""
@@ -149,11 +149,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=1_000_000, help="actions in all")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--only", nargs="+", choices=scenarios(site.ID), help="scenarios to play")
+    parser.add_argument("--only", nargs="+", choices=scenarios(SITE), help="scenarios to play")
     args = parser.parse_args()
     cases = [
         (env_id, name, scenario, placement, engine)
-        for env_id in TASKS
+        for env_id in PLACEMENTS
         for name, scenario in scenarios(env_id).items()
         for placement, engine in itertools.product(PLACEMENTS[env_id], ENGINES)
         if name in (args.only or [name])

@@ -58,7 +58,7 @@ def test_the_readmes_recipe_runs(capsys):
     assert len(shorter) > len(recipe)
     exec(shorter, {})
     assert "mine" in capsys.readouterr().out
-    assert Path("runs/PPO_1/all-rack").is_dir()
+    assert list(Path("runs/baselines").glob("all-rack-*"))
 
 
 def test_a_task_an_engine_and_a_scheduler_can_be_added(monkeypatch):

@@ -114,7 +114,7 @@ def test_damage_inside_a_file_and_another_runs_files_are_refused(tmp_path):
 
 def test_runs_with_the_same_last_names_are_two_rows_in_hparams(tmp_path):
     labels, folders = RunLabels("a", "hived", "x", "val", 0), ("fast", "slow")
-    starts = [hparams_of(tmp_path / name / "seed0/hived/a", labels)[1].value[0] for name in folders]
+    starts = [hparams_of(tmp_path / name / "seed0/hived/a", labels).value[0] for name in folders]
     contents = [start.metadata.plugin_data.content for start in starts]
     assert len({metadata.parse_session_start_info_plugin_data(c).group_name for c in contents}) == 2
 

@@ -1,14 +1,13 @@
 """Thunderfield: energy-aware control of GPU clusters, as a Gymnasium environment.
 
-Importing the package registers `Thunderfield-v0` and `ThunderfieldSite-v0`. Everything else loads
-on first use, so that making an environment never loads torch or matplotlib.
+Importing the package registers its environment ids. Everything else loads on first use, so that
+making an environment never loads torch or matplotlib.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-import gymnasium
-
+from tf_gym.ids import registry  # noqa: F401
 from tf_gym.support.version import __version__
 
 if TYPE_CHECKING:
@@ -48,17 +47,6 @@ _HOMES = {
     "replay": "replays.table",
     "train": "training.train",
 }
-
-gymnasium.register(
-    "Thunderfield-v0",
-    entry_point="tf_gym.envs.single:ThunderfieldEnv",
-    vector_entry_point="tf_gym.envs.vector:ThunderfieldVectorEnv",
-)
-gymnasium.register(
-    "ThunderfieldSite-v0",
-    entry_point="tf_gym.envs.site:SiteEnv",
-    vector_entry_point="tf_gym.envs.site:SiteVectorEnv",
-)
 
 
 def parallel_env(**env_kwargs: Any) -> "RackParallelEnv":

@@ -7,10 +7,9 @@ from benchmarks.results import learning, ordinary_rl
 from benchmarks.results.playing import Session, interval
 from tf_gym.evaluation import leaderboard as board
 from tf_gym.evaluation.parallel import run_tasks
-from tf_gym.tasks import site
-from tf_gym.tasks.ids import scenario_for
-from tf_gym.tasks.site import ID
+from tf_gym.tasks.site.entry import ENTRY
 
+ID = ENTRY.id
 SEEDS = range(3)
 
 
@@ -40,8 +39,9 @@ def leaderboard(session: Session) -> str:
     """Every controller on the three tasks. A learner's row pools three training seeds."""
     fixed = {name: name for name in ("all-rack", "rule", "tuned")}
     controllers = fixed | _learners(session) | {"oracle": "oracle"}
-    header, lines = board.cells(board.score(controllers, lambda _: None, workers=session.workers))
-    return table(header, [(f"`{name}`", *figures) for name, *figures in lines])
+    rows = board.score(ENTRY, controllers, lambda _: None, workers=session.workers)
+    header, lines = board.cells(ENTRY, rows)
+    return table(header, [(rank, f"`{name}`", *figures) for rank, name, *figures in lines])
 
 
 def learning_parts(session: Session) -> str:
@@ -51,13 +51,13 @@ def learning_parts(session: Session) -> str:
     myopic = _ppo(session, "myopic", SEEDS[:1], "--gamma", "0")
     rows = {"rule": "rule", "tuned": "tuned"} | learners
     rows["sb3-ppo, γ = 0"] = [job.folder for job in myopic]
-    played = session.play(scenario_for(site, None), rows, 256, [site.DEFAULTS.placement], env=ID)
-    unknown = scenario_for(site, {"control": {"lag_known": False}})
+    played = session.play(ENTRY.load_scenario(), rows, 256, ENTRY.placements, env=ID)
+    unknown = ENTRY.load_scenario({"control": {"lag_known": False}})
     without = {
         "sb3-ppo, trained without lag": blind[0].folder,
         "dl-amcc, run without lag": learners["dl-amcc"][0],
     }
-    played |= session.play(unknown, without, 256, [site.DEFAULTS.placement], env=ID)
+    played |= session.play(unknown, without, 256, ENTRY.placements, env=ID)
     tables = {label: episodes for (_, label), episodes in played.items()}
     lines = [
         (

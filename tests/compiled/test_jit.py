@@ -122,3 +122,56 @@ def test_a_full_cache_names_itself_and_spoils_nothing(package, tmp_path):
     answer, notice = run(package, tmp_path, limit)
     assert (answer, f"compile cache, {tmp_path}" in notice) == (21, True)
     assert run(package, tmp_path)[0] == 21
+
+
+OWN_TASK = """
+import os
+import settings
+from settings import FACTOR, helper
+from tf_gym.compiled.jit import inner
+
+OFFSET = int(os.environ.get("OFFSET", 0))
+
+@inner
+def scaled(x):
+    return FACTOR * helper(x) + settings.TABLE[1] + OFFSET
+"""
+OWN_SETTINGS = """
+import numpy as np
+from tf_gym.compiled.jit import inner
+
+FACTOR, TABLE = 2, np.array([0, 100])
+
+@inner
+def helper(x):
+    return x + 0
+"""
+FOR_TASK = """
+import task
+from tf_gym.compiled.jit import kernel, per_module
+
+@per_module
+def compiled(task):
+    return kernel(lambda x: task.scaled(x), task)
+
+def answer(x):
+    return compiled(task)(x)
+"""
+
+
+def test_whatever_a_users_task_takes_from_elsewhere_is_seen(package, tmp_path):
+    (package / "caller.py").write_text(FOR_TASK)
+    (package.parent / "task.py").write_text(OWN_TASK)
+    settings, text = package.parent / "settings.py", OWN_SETTINGS
+    settings.write_text(text)
+    assert run(package, tmp_path)[0] == 120
+    assert run(package, tmp_path) == (120, "")
+    for old, new, answer in ("= 2,", "= 3,", 130), ("100]", "200]", 230), ("+ 0", "+ 1", 233):
+        text = text.replace(old, new)
+        settings.write_text(text)
+        assert run(package, tmp_path)[0] == answer
+    reload = (
+        "import importlib, os, task, tf_gym.caller as c; c.answer(10); "
+        "os.environ['OFFSET'] = '5'; importlib.reload(task)"
+    )
+    assert run(package, tmp_path, reload)[0] == 238

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import tf_gym
-from tf_gym.controllers.loading import TRAINED
 from tf_gym.evaluation.episodes import play_episodes
 from tf_gym.evaluation.statistics import paired_edp
+from tf_gym.ids.entry import TRAINED
 
 
 @pytest.fixture

@@ -63,7 +63,7 @@ def test_a_rollout_does_not_see_the_real_future():
     other = copy.deepcopy(env)
     w = World(simulation_of(other).world(0))
     w.link["flip_s"] += 3
-    rollouts = Rollouts(exact, simulation_of(env).world(0), 20.0, 1)
+    rollouts = Rollouts(env.description.task, exact, simulation_of(env).world(0), 20.0, 1)
     ours, theirs = (
         rollouts.try_action(simulation_of(e).world(0), env.noop_action()) for e in (env, other)
     )

@@ -183,8 +183,8 @@ def test_max_episode_steps_counts_actions(brief):
             env.step(env.unwrapped.noop_action().reshape(env.action_space.shape)) for _ in range(2)
         ]
         assert [(np.sum(step[1]), np.all(step[3])) for step in steps] == [(-2, False), (-2, True)]
-    with pytest.warns(UserWarning, match="gym.make would still stop at 3"):
-        gym.make_vec(ID, scenario=brief, hold=2, max_episode_steps=9)
+    longer = gym.make_vec(ID, scenario=brief, hold=2, max_episode_steps=9)
+    assert longer.scenario == single.unwrapped.scenario
 
 
 @pytest.mark.parametrize("make", [gym.make, gym.make_vec])
@@ -192,7 +192,7 @@ def test_max_episode_steps_counts_actions(brief):
     ("keywords", "words"),
     [
         ({"observations": "row"}, "observations.*Did you mean 'rows'"),
-        ({"actions": None}, "actions.*Choose from: nodes, discrete"),
+        ({"actions": 1}, "actions.*Choose from: nodes, discrete"),
         ({"reward": ["ratio"]}, "reward.*Choose from"),
         *(({"hold": hold}, "hold must be a whole number") for hold in (0, 1.5, "4", True, 10**9)),
     ],

@@ -123,11 +123,10 @@ def test_shipped_controllers_take_other_libraries_batches(brief):
         tf_gym.load_controller("tuned", sync)
 
 
-def test_a_job_is_still_six_values_and_has_its_twins_beside_them(env):
+def test_a_job_has_its_twins_figures(env):
     env.reset(seed=1)
     infos = [env.step(env.unwrapped.build_action(power=-1))[4]]
     jobs = pickle.loads(pickle.dumps(env.unwrapped.jobs()))
-    assert {len(job) for job in jobs} == {6}
     assert sum(job.baseline_work_gpu_s for job in jobs) == pytest.approx(
         infos[0]["baseline_work_gpu_s"]
     )

@@ -5,8 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tf_gym.evaluation.episodes import SUMS
 from tf_gym.evaluation.statistics import paired_edp, summarize
+from tf_gym.tasks.scoreboard import SUMMED
+
+SUMS = [(name, "f8") for name in ("episode", "history", *SUMMED, "worst_job_slowdown")]
 
 
 def table(energy_j, work_gpu_s, history=None, **others):

@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 
 from tf_gym import load_scenario
+from tf_gym.ids.registry import entry_of
 from tf_gym.live.cluster_map import ClusterMap
 from tf_gym.live.deciding import Decider
 from tf_gym.live.mirror import Mirror
 from tf_gym.live.survey import NodeSurvey, Survey, Targets
 from tf_gym.support.errors import InputError
-from tf_gym.tasks import site
-from tf_gym.tasks.ids import scenario_for
 from tf_gym.telemetry.messages import GpuReport, NodeReport, RankReport
 from tf_gym.telemetry.readings import Telemetry
 
@@ -100,9 +99,9 @@ def test_a_new_job_gets_nothing_that_was_meant_for_the_old_one():
 @pytest.mark.parametrize("name", ["dl-amcc-live", "ppo", "sb3-ppo", "dl-amcc site", "sb3-ppo site"])
 def test_learned_controllers_decide_on_any_readings(name):
     controller, _, task = name.partition(" ")
-    scenario = scenario_for(site, SCENARIO) if task else SCENARIO
+    env = "ThunderfieldSite-v0" if task else None
     decider, cluster_map = (
-        Decider(scenario, controller, *[site][: len(task)]),
+        Decider(entry_of(env).load_scenario(SCENARIO), controller, env),
         ClusterMap(SCENARIO.cluster, print),
     )
     rng = np.random.default_rng(0)

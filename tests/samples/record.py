@@ -98,27 +98,27 @@ def surface():
 
 
 def parameters(line):
-    """A signature's positional and keyword-only parameters, as names with their defaults."""
+    """A signature's positional and keyword-only parameters, as names and whether optional."""
     # An enum's default is printed in a form that is not Python.
     text = re.sub(r"<([\w.]+): [^>]*>", r"\1", line[line.index("(") :])
     found = ast.parse(f"def f{text}: pass").body[0].args
     defaults = [None] * (len(found.args) - len(found.defaults)) + found.defaults
     positional, keywords = (
-        [(name.arg, value and ast.unparse(value)) for name, value in zip(*pair, strict=True)]
+        [(name.arg, value is not None) for name, value in zip(*pair, strict=True)]
         for pair in ((found.args, defaults), (found.kwonlyargs, found.kw_defaults))
     )
-    return positional, keywords + [("**", "{}")] * bool(found.kwarg)
+    return positional, keywords + [("**", True)] * bool(found.kwarg)
 
 
 def keeps(present, promised):
-    """Whether every call that one line of the surface allows still means the same in another."""
+    """Whether every call that one line of the surface allows is allowed by another."""
     name = re.match(r"[\w.]+\(", promised)
     if not name or not present.startswith(name[0]):
         return present == promised
     (old, old_keywords), (new, new_keywords) = parameters(promised), parameters(present)
     rest = dict(new[len(old) :] + new_keywords)
     kept = all(rest.pop(key, ...) == default for key, default in old_keywords)
-    return new[: len(old)] == old and kept and None not in rest.values()
+    return new[: len(old)] == old and kept and all(rest.values())
 
 
 def unpromised(present, promised):

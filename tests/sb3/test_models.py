@@ -247,12 +247,9 @@ def test_the_callback_draws_the_run_and_the_baselines_against_simulated_steps(tm
     callback = EdpCallback(episodes=10, every=128)
     model.learn(80, callback)
 
-    def curve(*folder):
-        points = (
-            EventAccumulator(str(tmp_path.joinpath("PPO_1", *folder)))
-            .Reload()
-            .Scalars("eval/edp_ratio")
-        )
+    def curve(pattern="PPO_1"):
+        (folder,) = tmp_path.glob(pattern)
+        points = EventAccumulator(str(folder)).Reload().Scalars("eval/edp_ratio")
         return [point.step for point in points], [point.value for point in points]
 
     rows = {"last": model, "best": callback.best_path, "all-rack": "all-rack", "tuned": "tuned"}
@@ -261,7 +258,7 @@ def test_the_callback_draws_the_run_and_the_baselines_against_simulated_steps(tm
     assert steps == [0, 128, 256, 320]
     assert (values[-1], min(values)) == pytest.approx((last, best), rel=1e-5)
     for name, ratio in ("static", 1), ("all-rack", by_rack), ("tuned", tuned):
-        assert curve(name) == (steps, pytest.approx([ratio] * 4))
+        assert curve(f"baselines/{name}-*") == ([0, 320], pytest.approx([ratio] * 2))
 
 
 def test_normalising_rewards_alone_needs_no_statistics(tmp_path):

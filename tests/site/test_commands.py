@@ -8,7 +8,6 @@ import pytest
 
 import tf_gym
 from tests.site.helpers import SITE
-from tf_gym.evaluation import leaderboard
 
 TINY = {"variations": [{}], "val_episodes": 1, "episode_steps": 6, "steps": 12, "rounds": 1}
 pytestmark = pytest.mark.filterwarnings("ignore:.*histor")
@@ -66,7 +65,7 @@ def test_the_leaderboards_row_comes_from_the_three_comparisons(cli):
     static, rule = cli(
         "leaderboard", "--controllers", "static,rule", "--episodes", 3, "--json"
     ).json["rows"]
-    assert [static[preset]["edp_ratio"] for preset in leaderboard.PRESETS] == [1, 1, 1]
+    assert [static[preset]["edp_ratio"] for preset in ("contended", "llm", "capped")] == [1, 1, 1]
     assert (static["budget_kept_share"], static["work_under_cap"]) == (1, 1)
     (capped,) = tf_gym.compare(["rule"], env=SITE, scenario="capped", episodes=3).itertuples()
     assert rule["capped"]["edp_ratio"] == capped.edp_ratio != 1

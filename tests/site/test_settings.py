@@ -10,7 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 import tf_gym
 from tests.site.helpers import SITE, make
 from tf_gym import load_scenario
-from tf_gym.controllers.loading import TRAINED
+from tf_gym.ids.entry import TRAINED
 from tf_gym.importers.cap_schedule import MAX_CHANGES, read_cap_schedule
 from tf_gym.scenario.loading import parse_assignments
 from tf_gym.support.errors import InputError
@@ -27,9 +27,9 @@ def scratch(tmp_path, monkeypatch):
 def test_unset_arguments_are_the_ids_own():
     env = gym.make(SITE).unwrapped
     assert env.scenario == load_scenario("contended", {"control": {"max_slowdown": 1.1}})
-    assert (env.placement, env._keywords.reward) == ("whole-nodes", "additive")
+    assert (env.placement, env.description.keywords.reward) == ("whole-nodes", "additive")
     env = make("default", placement="tiresias", reward="ratio")
-    assert (env.placement, env._keywords.reward) == ("tiresias", "ratio")
+    assert (env.placement, env.description.keywords.reward) == ("tiresias", "ratio")
     assert env.scenario.cluster.ring_over != "nccl"
 
 

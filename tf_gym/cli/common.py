@@ -4,7 +4,7 @@ import json
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,11 +15,18 @@ from rich.progress import Progress, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
+from tf_gym.ids.registry import REGISTERED, entry_of
 from tf_gym.scenario.loading import load_scenario, parse_assignments
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.support.errors import InputError
+from tf_gym.support.references import resolve
 
-ScenarioOption = Annotated[str, typer.Option("--scenario", help="A preset's name or a TOML file.")]
+ScenarioOption = Annotated[
+    str | None,
+    typer.Option(
+        "--scenario", help="A preset's name or a TOML file. [default: default, or the id's own]"
+    ),
+]
 TraceOption = Annotated[
     Path | None, typer.Option("--trace", help="A job trace to use instead of generated jobs.")
 ]
@@ -29,10 +36,11 @@ SetOption = Annotated[
 ]
 SeedOption = Annotated[int, typer.Option("--seed", min=0, max=2**31 - 1, help="The random seed.")]
 PlacementOption = Annotated[
-    str,
+    str | None,
     typer.Option(
         "--placement",
-        help="tiresias, hived, whole-nodes, compacting, for a trace recorded, or module:function.",
+        help="tiresias, hived, whole-nodes, compacting, for a trace recorded, or module:function. "
+        "[default: the id's own]",
     ),
 ]
 EngineOption = Annotated[
@@ -41,9 +49,23 @@ EngineOption = Annotated[
 PickleOption = Annotated[
     bool, typer.Option("--allow-pickle", help="Load SB3's zips, which can run any code.")
 ]
+
+
+def _registered(env: str | None) -> str | None:
+    """An id. As for `gym.make`, "module:id" first imports the module that registers it."""
+    module, _, env_id = (env or "").rpartition(":")
+    if module:
+        resolve(f"{module}:__name__", "module of the id")
+    return env_id or env
+
+
 EnvOption = Annotated[
     str | None,
-    typer.Option("--env", help="Thunderfield-v0, or ThunderfieldSite-v0 with its own defaults."),
+    typer.Option(
+        "--env",
+        callback=_registered,
+        help=f"{', '.join(REGISTERED)} or module:id. Each has its own defaults.",
+    ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document, nothing else.")]
 IntoOption = Annotated[
@@ -62,34 +84,21 @@ CredentialOption = Annotated[
 CONTROL_ADDRESS = "127.0.0.1:7461"
 
 
-def scenario_from(name: str, trace: Path | None, assignments: list[str] | None) -> Scenario:
+def scenario_from(name: str | None, trace: Path | None, assignments: list[str] | None) -> Scenario:
     """The scenario that `--scenario`, `--trace` and `--set` describe."""
-    return load_scenario(name, parse_assignments(assignments or []), trace)
-
-
-def given(context: typer.Context, name: str) -> Any:
-    """An option's value, or None if it was left at its default, which may not be the id's."""
-    source = context.get_parameter_source(name)
-    return None if source is None or source.name == "DEFAULT" else context.params[name]
-
-
-def scenario_and_placement(context: typer.Context, env: str | None) -> tuple[str, str]:
-    """The names that `--scenario` and `--placement` give, or else the id's own."""
-    from tf_gym.tasks.ids import task_named
-
-    defaults = task_named(env).DEFAULTS
-    scenario, placement = given(context, "scenario"), given(context, "placement")
-    return scenario or defaults.scenario, placement or defaults.placement
+    return load_scenario(
+        "default" if name is None else name, parse_assignments(assignments or []), trace
+    )
 
 
 def scenario_of_id(
     env: str | None, name: str | None, trace: Path | None, assignments: list[str] | None
 ) -> Scenario:
     """`scenario_from` under `--env`. With no name, it starts from that id's preset."""
-    from tf_gym.tasks.ids import scenario_for, task_named
-
-    task = task_named(env)
-    return scenario_for(task, scenario_from(name or task.DEFAULTS.scenario, trace, assignments))
+    entry = entry_of(env)
+    return entry.load_scenario(
+        scenario_from(entry.scenario if name is None else name, trace, assignments)
+    )
 
 
 def split_names(text: str, option: str) -> list[str]:
@@ -115,9 +124,14 @@ def log(message: str) -> None:
     say(message, err=True)
 
 
+def as_json(document: Mapping[str, Any]) -> str:
+    """Strict JSON, with null for what is not a finite number."""
+    return json.dumps(_strict(document), indent=2, allow_nan=False)
+
+
 def print_json(document: Mapping[str, Any]) -> None:
-    """Prints strict JSON, with null for what is not a finite number."""
-    print(json.dumps(_strict(document), indent=2, allow_nan=False))
+    """Prints `as_json`."""
+    print(as_json(document))
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
@@ -140,8 +154,7 @@ def progress(label: str) -> Iterator[Callable[[float], None]]:
     columns = (*Progress.get_default_columns(), TimeElapsedColumn())
     tenths = 0
     bar = Progress(*columns, console=console, transient=True, disable=not sys.stderr.isatty())
-    # Older versions of rich print a blank line when even a disabled bar stops.
-    with redirect_stdout(sys.stderr), nullcontext() if bar.disable else bar:
+    with redirect_stdout(sys.stderr), bar:
         task = bar.add_task(label, total=1.0)
 
         def report(share: float) -> None:

@@ -4,6 +4,7 @@ import math
 import os
 import shlex
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,40 +13,33 @@ import typer
 from tf_gym.cli import common
 from tf_gym.cli.interrupts import on_interrupt
 from tf_gym.cli.markup import as_latex, as_markdown
+from tf_gym.ids.registry import entry_of
 from tf_gym.support.errors import InputError
 from tf_gym.support.folders import holds_anything
 
-_HEADER = (
-    *("placement", "controller", "EDP", "95% interval", "vs first", "GPU EDP"),
-    *("energy/work", "throughput", "worst job", "burst"),
-)
-_FIGURES = (
-    *("edp_vs_first", "gpu_edp_ratio", "energy_per_work_ratio"),
-    *("throughput_ratio", "worst_job_slowdown", "burst_share"),
-)
-
 
 def compare(
-    context: typer.Context,
-    scenario: common.ScenarioOption = "default",
+    scenario: common.ScenarioOption = None,
     trace: common.TraceOption = None,
     assignments: common.SetOption = None,
     placements: Annotated[
-        str,
+        str | None,
         typer.Option(
             help="From tiresias, hived, whole-nodes, compacting, for a trace recorded, and "
-            "module:function."
+            "module:function. [default: tiresias,hived, or the id's own]"
         ),
-    ] = "tiresias,hived",
+    ] = None,
     controllers: Annotated[
-        str,
+        str | None,
         typer.Option(
-            help="Names (static, all-rack, tuned, zeus, pid, dl-amcc, ppo, sb3-ppo, oracle, rule), "
-            "run folders, SB3 zips or module:factory. LABEL=A+B+C makes one row of several "
-            "training seeds."
+            help="Shipped names, such as all-rack, pid or oracle, run folders, SB3 zips or "
+            "module:factory. LABEL=A+B+C makes one row of several training seeds. "
+            "[default: static,tuned,dl-amcc,ppo, or the id's own]"
         ),
-    ] = "static,tuned,dl-amcc,ppo",
-    baseline: Annotated[str, typer.Option(help="The controller that EDP is against.")] = "static",
+    ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(help="What EDP is against. [default: static, or the id's own]")
+    ] = None,
     episodes: Annotated[int, typer.Option(help="Episodes for each row.")] = 256,
     seed: common.SeedOption = 0,
     split: Annotated[str, typer.Option(help="test to report, val to choose, or train.")] = "test",
@@ -70,13 +64,9 @@ def compare(
 
     if as_json + markdown + latex > 1:
         raise InputError("Give only one of --json, --markdown and --latex.")
-    settings = common.scenario_of_id(env, common.given(context, "scenario"), trace, assignments)
-    labelled: Any = comparison.CONTROLLERS
-    if common.given(context, "controllers") is not None:
-        labelled = parse_controllers(controllers)
-    places: Any = comparison.PLACEMENTS
-    if common.given(context, "placements") is not None:
-        places = common.split_names(placements, "--placements")
+    settings = common.scenario_of_id(env, scenario, trace, assignments)
+    labelled = None if controllers is None else parse_controllers(controllers)
+    places = None if placements is None else common.split_names(placements, "--placements")
     folder = logdir or new_folder(Path("runs"), "compare", numbered=True)
 
     def tidy_up() -> None:
@@ -108,7 +98,7 @@ def compare(
         raise
     rows = table.to_dict("records")
     about = {key: value for key, value in table.attrs.items() if not key.startswith("per_")}
-    header, lines = _cells(rows, settings.control.max_slowdown is not None)
+    header, lines = _cells(rows, entry_of(env).columns, settings.control.max_slowdown is not None)
     if as_json:
         common.print_json({**about, "rows": rows})
         return
@@ -135,21 +125,28 @@ def parse_controllers(text: str) -> dict[str, list[str]]:
     return labelled
 
 
-def _cells(rows: list[dict[str, Any]], budgeted: bool) -> tuple[list[str], list[list[str]]]:
-    lines, names = [], _FIGURES + ("over_budget_share",) * budgeted
-    for row in rows:
-        low, high = row["edp_ci95"]
-        interval = "none" if math.isnan(low) else f"{low:.3f} to {high:.3f}"
-        figures = (f"{row[name]:.3f}" for name in names)
-        edp = f"{row['edp_ratio']:.3f}"
-        lines.append([row["placement"], row["controller"], edp, interval, *figures])
-    return [*_HEADER, *["over budget"] * budgeted], lines
+def _cells(
+    rows: list[dict[str, Any]], columns: Mapping[str, str], budgeted: bool
+) -> tuple[list[str], list[list[str]]]:
+    headings = {"placement": "placement", "controller": "controller", "edp_ratio": "EDP"}
+    headings |= {"edp_ci95": "95% interval", "edp_vs_first": "vs first", **columns}
+    headings |= {"over_budget_share": "over budget"} if budgeted else {}
+    names = [name for name in headings if name in rows[0]]
+    return [headings[name] for name in names], [[_cell(row[n]) for n in names] for row in rows]
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        return "none" if math.isnan(value[0]) else "{:.3f} to {:.3f}".format(*value)
+    return value if isinstance(value, str) else f"{value:.3f}"
 
 
 def _footnote(rows: list[dict[str, Any]], about: dict[str, Any], board: Path) -> str:
+    placed = ""
+    if first := rows[0].get("placement"):
+        placed = f" under the same placement; 'vs first' is EDP against static under {first}"
     return (
-        f"Lower EDP is better. Ratios are against {about['baseline']} under the same placement; "
-        f"'vs first' is EDP against static under {rows[0]['placement']}.\n"
+        f"Lower EDP is better. Ratios are against {about['baseline']}{placed}.\n"
         f"Split: {about['split']}. Episodes: {about['episodes']:,}. "
         f"Histories: {about['histories']:,}. Saved in {about['logdir']}.\n"
         f"See the charts with: tensorboard --logdir {shlex.quote(str(board))}"

@@ -18,7 +18,11 @@ _METRICS_PORT = 9461
 _GRACE_S = 3
 
 ControllerOption = Annotated[
-    str, typer.Option(help="A name, a run folder or module:factory, as for compare.")
+    str | None,
+    typer.Option(
+        help="A name, a run folder or module:factory, as for compare. "
+        "[default: dl-amcc-live, or the id's own]"
+    ),
 ]
 
 
@@ -26,7 +30,7 @@ def control(
     scenario: Annotated[
         str | None, typer.Option(help="A TOML file that describes the cluster, or a preset.")
     ] = None,
-    controller: ControllerOption = "dl-amcc-live",
+    controller: ControllerOption = None,
     apply: Annotated[
         bool, typer.Option("--apply", help="Send orders. Without it, only watch and log.")
     ] = False,
@@ -56,6 +60,7 @@ def control(
 ) -> None:
     """Run a controller on real jobs, through each node's agent."""
     from tf_gym.cluster.fabric import build_fabric
+    from tf_gym.ids.registry import entry_of
     from tf_gym.live import service_log, step_log, transport
     from tf_gym.live.control import Loop, Step
     from tf_gym.live.deciding import Decider
@@ -64,7 +69,6 @@ def control(
     from tf_gym.live.stopping import stop_on_signals
     from tf_gym.live.uplinks import Counters
     from tf_gym.support.files import refuse_overwrite
-    from tf_gym.tasks.ids import scenario_for, task_named
 
     for_a_cluster = {
         "--apply": apply,
@@ -83,12 +87,9 @@ def control(
     if record:
         refuse_overwrite(record)
     recorded, surveys = read_recording(recording) if recording else ({}, iter(()))
-    task, warn = task_named(env), service_log.once(service_log.log)
-    site = scenario_for(
-        task,
-        load_scenario(
-            scenario or recorded or task.DEFAULTS.scenario, parse_assignments(assignments or [])
-        ),
+    entry, warn = entry_of(env), service_log.once(service_log.log)
+    site = entry.load_scenario(
+        load_scenario(scenario or recorded or entry.scenario, parse_assignments(assignments or []))
     )
     hosts, metrics = build_fabric(site.cluster).hosts, Metrics(site.cluster)
     # On a recording the lines are the result. On a cluster, control matters more than its log.
@@ -96,7 +97,7 @@ def control(
     narrator = step_log.Narrator(hosts, say)
     with ExitStack() as held:
         counters = held.enter_context(closing(Counters(uplinks, site.cluster, warn)))
-        decider = Decider(site, controller, task, allow_pickle)
+        decider = Decider(site, controller or entry.live, env, allow_pickle)
         taken: Iterator[Step] = (Step(n, decider.decide(s)) for n, s in enumerate(surveys, 1))
         if not recording:
             line = held.enter_context(transport.listen(address, secret))
@@ -126,7 +127,7 @@ def _print_line(text: str) -> None:
 
 def demo(
     seconds: Annotated[int, typer.Option(min=6, max=600, help="How long the job trains.")] = 24,
-    controller: ControllerOption = "dl-amcc-live",
+    controller: Annotated[str, typer.Option(help="As for control.")] = "dl-amcc-live",
 ) -> None:
     """Watch a controller run a real DDP job on this machine. It needs no GPU and no root."""
     from tf_gym.live.demo import run_demo

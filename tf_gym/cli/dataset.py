@@ -6,17 +6,21 @@ from typing import Annotated
 import typer
 
 from tf_gym.cli import common
+from tf_gym.ids.registry import entry_of
+from tf_gym.scenario.loading import on_engine
 
 
 def dataset(
-    context: typer.Context,
     controller: Annotated[
-        str, typer.Option(help="A name, a run folder or module:factory.")
-    ] = "dl-amcc",
-    scenario: common.ScenarioOption = "default",
+        str | None,
+        typer.Option(
+            help="A name, a run folder or module:factory. [default: dl-amcc, or the id's]"
+        ),
+    ] = None,
+    scenario: common.ScenarioOption = None,
     trace: common.TraceOption = None,
     assignments: common.SetOption = None,
-    placement: common.PlacementOption = "tiresias",
+    placement: common.PlacementOption = None,
     episodes: Annotated[int, typer.Option(help="About 6 MB each on default.")] = 64,
     seed: common.SeedOption = 0,
     split: Annotated[str, typer.Option(help="train, val or test.")] = "train",
@@ -33,22 +37,16 @@ def dataset(
     from tf_gym.controllers.loading import load_controller
     from tf_gym.evaluation.datasets import write_dataset
     from tf_gym.evaluation.episodes import episode_numbers
+    from tf_gym.evaluation.player import Source
     from tf_gym.evaluation.tensorboard import run_name
 
-    scenario, placement = common.scenario_and_placement(context, env_id)
-    settings, numbers = (
-        common.scenario_from(scenario, trace, assignments),
-        episode_numbers(episodes, seed),
-    )
-    env = gym.make(
-        env_id or "Thunderfield-v0",
-        scenario=settings,
-        placement=placement,
-        split=split,
-        engine=engine,
-    )
+    entry = entry_of(env_id)
+    controller, placement = controller or entry.featured, entry.placement(placement)
+    settings = on_engine(common.scenario_of_id(env_id, scenario, trace, assignments), engine)
+    source = Source(entry.id, settings, placement, split)
+    env, numbers = gym.make(entry.id, **source.arguments()), episode_numbers(episodes, seed)
     name = name or f"thunderfield/{run_name(Path(controller).name)}-v0"
-    about = f"{controller} under {placement}, on the {split} split"
+    about = f"{controller}{f' under {placement}' if placement else ''}, on the {split} split"
     with common.progress("Recording") as report:
         folder = write_dataset(name, env, load_controller(controller, env), about, numbers, report)
     if as_json:

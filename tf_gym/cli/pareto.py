@@ -38,7 +38,7 @@ def pareto(
     score: Annotated[
         bool, typer.Option("--score", help="Then simulate every setting, to judge the front found.")
     ] = False,
-    scenario: common.ScenarioOption = "default",
+    scenario: common.ScenarioOption = None,
     trace: common.TraceOption = None,
     assignments: common.SetOption = None,
     seed: common.SeedOption = 0,
@@ -59,7 +59,7 @@ def pareto(
         settings = common.scenario_from(scenario, trace, assignments)
         problem = simulated_problem(settings, find_job(settings, job), seed, *choices)
     else:
-        if nodes or power_limits or trace or assignments or scenario != "default":
+        if nodes or power_limits or trace or assignments or scenario:
             raise InputError(
                 "--scenario, --trace, --set, --nodes and --power-limits are for the simulator. "
                 "Leave out either them or the table."

@@ -6,18 +6,26 @@ from typing import Annotated
 import typer
 
 from tf_gym.cli import common
-from tf_gym.support.files import refuse_overwrite
+from tf_gym.ids.registry import entry_of, make_env
+from tf_gym.scenario.loading import on_engine
+from tf_gym.support.errors import InputError
+from tf_gym.support.files import atomic_path, refuse_overwrite
+from tf_gym.support.references import resolve
+
+_FORMATS = (".png", ".svg", ".pdf")
 
 
 def plot(
-    context: typer.Context,
-    scenario: common.ScenarioOption = "default",
+    scenario: common.ScenarioOption = None,
     trace: common.TraceOption = None,
     assignments: common.SetOption = None,
-    placement: common.PlacementOption = "tiresias",
+    placement: common.PlacementOption = None,
     controller: Annotated[
-        str, typer.Option(help="A name, a run folder or module:factory.")
-    ] = "dl-amcc",
+        str | None,
+        typer.Option(
+            help="A name, a run folder or module:factory. [default: dl-amcc, or the id's]"
+        ),
+    ] = None,
     episode: Annotated[int, typer.Option(min=0, help="Its number, as in episodes.csv.")] = 0,
     split: Annotated[str, typer.Option(help="test, val or train.")] = "test",
     out: Annotated[Path, typer.Option(help="A .png, .svg or .pdf file.")] = Path("episode.png"),
@@ -26,28 +34,32 @@ def plot(
     env_id: common.EnvOption = None,
     engine: common.EngineOption = None,
 ) -> None:
-    """Draw one episode with and without control: bursts, regrouping and power."""
+    """Draw one episode of a controller beside the same episode without it."""
     from tf_gym.controllers.loading import load_controller
-    from tf_gym.envs.site import single_front
-    from tf_gym.evaluation import episode_plot
+    from tf_gym.evaluation.player import Source
 
-    episode_plot.check_target(out)
+    if out.suffix.lower() not in _FORMATS or out.is_dir():
+        raise InputError(f"Cannot draw to {out}. Name a file that ends in {', '.join(_FORMATS)}.")
     if not overwrite:
         refuse_overwrite(out, "Choose another --out, or pass --overwrite.")
-    scenario, placement = common.scenario_and_placement(context, env_id)
-    settings = common.scenario_from(scenario, trace, assignments)
-    env = single_front(env_id)(settings, placement, split=split, engine=engine)
+    entry = entry_of(env_id)
+    controller, placement = controller or entry.featured, entry.placement(placement)
+    settings = on_engine(common.scenario_of_id(env_id, scenario, trace, assignments), engine)
+    source = Source(entry.id, settings, placement, split)
+    env = make_env(entry.id, **source.arguments())
+    where = Path(scenario or entry.scenario).name + (
+        f", {placement} placement" if placement else ""
+    )
+    title = f"{controller} against {entry.baseline}: {where}, {split} episode {episode}"
     with common.progress("Playing") as report:
-        without, ours = episode_plot.record_pair(
-            env, load_controller(controller, env), episode, report
-        )
-    about = f"{Path(scenario).name}, {placement} placement, {split} episode {episode}"
-    episode_plot.save_figure(episode_plot.draw_pair(env, without, ours, controller, about), out)
-    ratios = {name: values[-1] for name, values in episode_plot.ratios_so_far(ours).items()}
+        draw = resolve(entry.plot, "plot")
+        figure, ratios = draw(env, load_controller(controller, env), episode, title, report)
+    with atomic_path(out) as scratch:
+        figure.savefig(scratch, dpi=100)
     if as_json:
         common.print_json({"out": out, "episode": episode, **ratios})
     else:
         common.say(
-            f"Wrote {out}. EDP in this episode is {ratios['edp_ratio']:.3f} of no control's. "
+            f"Wrote {out}. EDP in this episode is {ratios['edp_ratio']:.3f} of {entry.baseline}'s. "
             "Episodes vary widely; tf-gym compare plays many."
         )

@@ -16,7 +16,6 @@ from tf_gym.cli.common import (
     SetOption,
     TraceOption,
     WorkersOption,
-    given,
     print_json,
     progress,
     say,
@@ -31,8 +30,7 @@ _TIME = "seconds since the first submission, or a date."
 
 
 def replay(
-    context: typer.Context,
-    scenario: ScenarioOption = "default",
+    scenario: ScenarioOption = None,
     trace: TraceOption = None,
     assignments: SetOption = None,
     schedulers: Annotated[
@@ -107,9 +105,7 @@ def replay(
     from tf_gym.replays.outputs import Outputs
     from tf_gym.replays.tariff import Tariff
 
-    settings = on_engine(
-        scenario_of_id(env, given(context, "scenario"), trace, assignments), engine
-    )
+    settings = on_engine(scenario_of_id(env, scenario, trace, assignments), engine)
     plan = library.Plan(
         split_names(schedulers, "--schedulers"),
         None if controllers is None else split_names(controllers, "--controllers"),

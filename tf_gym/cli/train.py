@@ -38,8 +38,7 @@ def train(
     env: common.EnvOption = None,
 ) -> None:
     """Train a controller, with checkpoints and a TensorBoard log."""
-    from tf_gym.tasks import v0
-    from tf_gym.tasks.ids import task_named
+    from tf_gym.ids.registry import entry_of
     from tf_gym.training import train as training
     from tf_gym.training.run import read_run
 
@@ -48,7 +47,7 @@ def train(
         env = read_run(folder, controller).get("environment")
     given = scenario or trace or assignments
     settings = (
-        common.scenario_from(scenario or task_named(env).DEFAULTS.scenario, trace, assignments)
+        common.scenario_from(scenario or entry_of(env).scenario, trace, assignments)
         if given
         else None
     )
@@ -82,5 +81,5 @@ def train(
             f"Trained for {result['trained_steps']:,} steps. EDP against static on a few val "
             f"episodes: {result['val_edp_ratio']:.3f}.\n"
             f"Compare it with: tf-gym compare --controllers {shlex.quote(f'tuned,{folder}')}"
-            + (f" --env {env}" if env not in (None, v0.ID) else "")
+            + (f" --env {env}" if entry_of(env) is not entry_of(None) else "")
         )

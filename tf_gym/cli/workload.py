@@ -21,7 +21,7 @@ from tf_gym.support.files import check_new_csv
 
 
 def workload(
-    scenario: ScenarioOption = "default",
+    scenario: ScenarioOption = None,
     assignments: SetOption = None,
     jobs: Annotated[int, typer.Option(min=1, max=1_000_000, help="How many jobs.")] = 10_000,
     out: Annotated[Path | None, typer.Option(help="Write the jobs to a new trace CSV.")] = None,

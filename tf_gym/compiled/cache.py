@@ -4,9 +4,11 @@ import hashlib
 import pickle
 import warnings
 from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from numba.core import caching
+from numba.core import caching, config
 
 _DIGEST_BYTES = 32
 
@@ -31,16 +33,35 @@ class _CheckedFile(caching.IndexDataCacheFile):
         return pickle.loads(pickled) if hashlib.sha256(pickled).digest() == digest else None
 
 
-class HealingCache(caching.FunctionCache):
-    """A kernel's cache."""
+class DeferredCache(caching.NullCache):
+    """A kernel's cache. Its folder is chosen at the first call, when Numba reads the globals."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        self._cache_file.__class__ = _CheckedFile
+    def __init__(self, function: Callable[..., Any], folder: Callable[[], Path | None]) -> None:
+        self._function, self._folder = function, folder
 
-    def save_overload(self, sig: Any, data: Any) -> None:
+    @cached_property
+    def _stored(self) -> Any:
+        if (folder := self._folder()) is None:
+            return caching.NullCache()
+        settings: Any = config
+        before, settings.CACHE_DIR = settings.CACHE_DIR, str(folder)
         try:
-            super().save_overload(sig, data)
+            stored = caching.FunctionCache(self._function)
+        finally:
+            settings.CACHE_DIR = before
+        stored._cache_file.__class__ = _CheckedFile
+        return stored
+
+    @property
+    def cache_path(self) -> Any:
+        return self._stored.cache_path
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        return self._stored.load_overload(sig, target_context)
+
+    def save_overload(self, sig: Any, cres: Any) -> None:
+        try:
+            self._stored.save_overload(sig, cres)
         except OSError as error:
             warnings.warn(
                 f"Cannot write the compile cache, {self.cache_path}: {error.strerror}. The next "

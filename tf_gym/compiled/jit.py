@@ -1,12 +1,14 @@
 """Compilation with Numba, and a cache that cannot go stale.
 
 Numba stamps cached code with its own file only, so a caller would keep an edited callee's old
-code. Here each module caches in a folder named after a hash of every source it imports.
+code. Here each module caches in a folder named after a hash of every source that it imports
+from this package, and of the values that it takes from any other.
 """
 
 import contextlib
 import functools
 import hashlib
+import operator
 import os
 import re
 import shutil
@@ -15,21 +17,22 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
 from numba.core import event
 
-from tf_gym.compiled.cache import HealingCache
+from tf_gym.compiled.cache import DeferredCache
+from tf_gym.compiled.frozen import frozen_values
 from tf_gym.compiled.subroutines import register_subroutine
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 
 _ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^from (tf_gym\.[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
-_FOLDER = re.compile(r"tf_gym[\w.]*-[0-9a-f]{16}")
+_FOLDER = re.compile(r"[\w.]+-[0-9a-f]{16}")
 _KEEP_UNUSED_S = 7 * 24 * 3600
 # Without Numba's runtime there is no reference counting, and code that allocates does not compile.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -42,17 +45,25 @@ def kernel(function: F, *modules: object) -> F:
         function: What to compile.
         *modules: Those that it closes over, such as a task. Its cache depends on them too.
     """
-    names = (function.__module__, *(cast(ModuleType, module).__name__ for module in modules))
-    folder = _cache_folder(*names)
+    _digest(function.__module__)
     compiled = numba.njit(nogil=True, **_OPTIONS)(function)
-    config: Any = numba.config
-    if folder and not config.DISABLE_JIT:
-        before, config.CACHE_DIR = config.CACHE_DIR, str(folder)
-        try:
-            compiled._cache = HealingCache(function)
-        finally:
-            config.CACHE_DIR = before
+    if not cast(Any, numba.config).DISABLE_JIT:
+        compiled._cache = DeferredCache(function, lambda: _folder_for(function, *modules))
     return cast(F, compiled)
+
+
+def per_module(make: Callable[..., T]) -> Callable[..., T]:
+    """Caches what is built for some modules, such as a task's kernel, until one is reloaded."""
+    built: dict[tuple[Any, ...], tuple[list[Any], T]] = {}
+
+    @functools.wraps(make)
+    def cached(*modules: Any) -> T:
+        specs = [module.__spec__ for module in modules]
+        if modules not in built or any(map(operator.is_not, specs, built[modules][0])):
+            built[modules] = specs, make(*modules)
+        return built[modules][1]
+
+    return cached
 
 
 def inner(function: F) -> F:
@@ -78,11 +89,18 @@ def _digest(*modules: str) -> str:
     return digest.hexdigest()[:16]
 
 
+def _folder_for(function: Callable[..., Any], *modules: Any) -> Path | None:
+    values, met = frozen_values(function, *modules)
+    sources = _digest(*sorted(met | {module.__name__ for module in modules}))
+    version = hashlib.sha256(f"{values} {sources}".encode()).hexdigest()[:16]
+    return _cache_folder(function.__module__, version)
+
+
 @functools.cache
-def _cache_folder(*modules: str) -> Path | None:
-    """A writable folder for this version of `module`, or None to compile without a cache."""
+def _cache_folder(module: str, version: str) -> Path | None:
+    """A writable folder for a version of a module, or None to compile without a cache."""
     root = Path(os.getenv("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir()) / "tf_gym"
-    folder = root / f"{modules[0]}-{_digest(*modules)}"
+    folder = root / f"{module}-{version}"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -122,11 +140,9 @@ def _imports(module: str) -> list[str]:
 
 @functools.cache
 def _source(module: str) -> str:
-    """A module's text, or a package's `__init__.py`. Empty for any other name."""
+    """The text of one of this package's modules or `__init__.py`. Empty for any other name."""
     base = _ROOT.joinpath(*module.split("."))
-    paths = [base.with_suffix(".py"), base / "__init__.py"]
-    if not module.startswith("tf_gym."):
-        paths = [Path(getattr(sys.modules.get(module), "__file__", None) or "")]
+    paths = [base.with_suffix(".py"), base / "__init__.py"] if module.startswith("tf_gym.") else []
     return next((path.read_text(encoding="utf-8") for path in paths if path.is_file()), "")
 
 
@@ -136,11 +152,11 @@ class _Notice(event.Listener):
     given = False
 
     def on_start(self, compilation: event.Event) -> None:
-        module = compilation.data["dispatcher"].py_func.__module__ or ""
-        if not self.given and module.startswith("tf_gym."):
+        cache = getattr(compilation.data["dispatcher"], "_cache", None)
+        if not self.given and isinstance(cache, DeferredCache):
             self.given = True
             later = "later runs use the cache"
-            if _cache_folder(module) is None:
+            if not cache.cache_path:
                 later = "set NUMBA_CACHE_DIR to a writable folder to do this only once"
             print(f"tf_gym: compiling the simulator; {later}.", file=sys.stderr)
 

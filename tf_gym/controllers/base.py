@@ -1,15 +1,15 @@
 """What every controller offers: SB3's `predict`."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 from tf_gym.cluster.fabric import build_fabric
-from tf_gym.envs.keywords import read_mark
-from tf_gym.envs.view import ClusterView, bare_view
+from tf_gym.envs.view import ClusterView
+from tf_gym.ids.description import describe, read_mark, unwrapped
 from tf_gym.support.errors import InputError
-from tf_gym.tasks.ids import task_named
 
 # A study may add noise to the readings. Standardising them moves them much further.
 _OUTSIDE = 0.5
@@ -34,6 +34,7 @@ class Controller:
     """A shipped controller. Subclasses decide for a batch; `predict` also takes one observation.
 
     Attributes:
+        description: That of its environment.
         reads: Whether it looks at the observation's values.
         needs_default: The keywords whose other values it cannot serve.
     """
@@ -42,17 +43,30 @@ class Controller:
     needs_default: ClassVar[tuple[str, ...]] = ("observations", "actions")
 
     def __init__(self, env: Any) -> None:
-        self.view = view_of(env)
-        if changed := self.view._keywords.changed(*self.needs_default):
+        self._env, self.description = env, describe(env)
+        self._space, keywords = self.description.observation_space, self.description.keywords
+        if not read_mark(spaces_of(unwrapped(env))[0])[0]:
+            raise InputError(
+                "A controller needs a batch of Thunderfield environments with their own "
+                "observations. Remove the wrappers that replace them."
+            )
+        has_nodes = self.description.entry.task is not None
+        if has_nodes and (changed := keywords.changed(*self.needs_default)):
             raise InputError(
                 f"This controller cannot serve an environment with {changed}. Load it with one "
                 "that was made without; tf_gym.compare does that for you."
             )
-        self._space = self.view._spaces[0]
-        if self.reads:
-            fabrics = [build_fabric(scenario.cluster) for scenario in self.view._scenarios]
+        if has_nodes and self.reads:
+            fabrics = [build_fabric(scenario.cluster) for scenario in self.description.scenarios]
             self._refuse_mixed("racks", {(*f.node_rack, *f.node_pod) for f in fabrics})
+        if self.reads:
             self._bounds = self._space.low - _OUTSIDE, self._space.high + _OUTSIDE
+
+    @cached_property
+    def view(self) -> ClusterView:
+        """The cluster's nodes: the environment itself, unless it is in another library's batch."""
+        inside = unwrapped(self._env)
+        return inside if isinstance(inside, ClusterView) else ClusterView(self.description)
 
     def predict(
         self,
@@ -128,27 +142,7 @@ def ask(controller: Predictor, obs: np.ndarray, state: Any, first: bool) -> tupl
     return answer[0], answer[1]
 
 
-def refuse_other_id(env: Any, env_id: str | None, what: str) -> None:
-    """Refuses something that was made for one environment id on an environment of another."""
-    if env_id not in (None, (ours := view_of(env)._task.ID)):
-        raise InputError(
-            f"{what} is for {env_id}, and this environment is {ours}. Choose that id, with env= "
-            "or --env, or another controller."
-        )
-
-
-def view_of(env: Any) -> ClusterView:
-    """The Thunderfield environment inside any wrappers, or a description of those in a batch."""
-    inside = getattr(env, "unwrapped", env)
-    inside = getattr(inside, "vector_env", inside)
-    if isinstance(inside, ClusterView):
-        return inside
-    # Gymnasium's and SB3's own batches of single environments, which may be in other processes.
-    space = getattr(inside, "single_observation_space", getattr(inside, "observation_space", None))
-    env_id, keywords = read_mark(space)
-    if env_id and hasattr(inside, "get_attr"):
-        return bare_view(task_named(env_id), inside.get_attr("scenario"), keywords)
-    raise InputError(
-        f"A controller needs a Thunderfield environment, or a batch of them with their own "
-        f"observations, not {type(inside).__name__}. Make one with gym.make or gym.make_vec."
-    )
+def spaces_of(env: Any) -> tuple[Any, ...]:
+    """The observation and action spaces of an environment, or of each in a batch."""
+    names = ("observation_space", "action_space")
+    return tuple(getattr(env, f"single_{name}", None) or getattr(env, name) for name in names)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tf_gym.controllers.base import Predictor, view_of
+from tf_gym.controllers.base import Predictor
 from tf_gym.controllers.converted import Converted
-from tf_gym.envs.keywords import Keywords
-from tf_gym.envs.view import ClusterView, bare_view, parts_by_rack
+from tf_gym.envs.view import parts_by_rack
+from tf_gym.ids.description import Description, describe
 from tf_gym.support.errors import InputError
 
 
@@ -17,18 +17,14 @@ class ByRack:
     """Shows each agent of `parallel_env` its part of a batch of observations.
 
     Args:
-        view: The cluster.
-        keywords: Those that the agents were trained with.
+        trained: The whole environment, with the keywords that the agents were trained with.
         policy: A function `policy(observation, agent)`; or something with `predict` that all the
             agents share; or for each agent's name, one with `predict` or a function of the
             observation.
     """
 
-    def __init__(self, view: ClusterView, keywords: Keywords, policy: Any) -> None:
-        self._parts, self._policy = (
-            parts_by_rack(bare_view(view._task, [view.scenario], keywords)),
-            policy,
-        )
+    def __init__(self, trained: Description, policy: Any) -> None:
+        self._parts, self._policy = parts_by_rack(trained), policy
         if isinstance(policy, Mapping) and (odd := set(policy) ^ set(self._parts)):
             raise InputError(
                 f"Give one policy for each agent, rack_0 to rack_{len(self._parts) - 1}. Missing "
@@ -63,8 +59,8 @@ class RackFactory:
         self._policy = policy
 
     def __call__(self, env: Any) -> Predictor:
-        view = view_of(env)
-        return Converted(env, ByRack(view, view._keywords, self._policy), view._keywords, 0)
+        own = describe(env)
+        return Converted(env, ByRack(own, self._policy), own.keywords, 0)
 
 
 def is_rack_policy(thing: Any) -> bool:
@@ -79,9 +75,8 @@ def is_rack_policy(thing: Any) -> bool:
     return len(needed) == 2 and needed[1].startswith("agent")
 
 
-def fits_a_rack(view: ClusterView, keywords: Keywords, spaces: tuple[Any, Any]) -> bool:
-    """Whether a model's spaces are those of every agent, as when SuperSuit has them share it."""
-    whole = bare_view(view._task, [view.scenario], keywords)
-    blank = whole._spaces[0].low
-    shapes = {blank[part].shape for part in parts_by_rack(whole).values()}
-    return keywords.actions == "nodes" and shapes == {spaces[0].shape} != {blank.shape}
+def fits_a_rack(trained: Description, space: Any) -> bool:
+    """Whether a model observes what every agent does, as when SuperSuit has them share it."""
+    blank = trained.observation_space.low
+    shapes = {blank[part].shape for part in parts_by_rack(trained).values()}
+    return trained.keywords.actions == "nodes" and shapes == {space.shape} != {blank.shape}

@@ -4,11 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tf_gym.controllers.base import Controller, Predictor, view_of
-from tf_gym.envs.keywords import Keywords
+from tf_gym.controllers.base import Controller, Predictor
 from tf_gym.envs.remote import expanded
-from tf_gym.envs.view import bare_view
 from tf_gym.support.errors import InputError
+from tf_gym.tasks.keywords import Keywords
 from tf_gym.tasks.v0.context.slots import infer_leaders
 
 
@@ -36,7 +35,7 @@ class Converted(Controller):
     def __init__(self, env: Any, policy: Predictor, keywords: Keywords, trained_steps: int) -> None:
         super().__init__(env)
         self.keywords, self.trained_steps, self._policy = keywords, trained_steps, policy
-        view, own = self.view, self.view._keywords
+        view, own = self.view, self.description.keywords
         differing = [
             name
             for name in ("observations", "actions")
@@ -50,11 +49,22 @@ class Converted(Controller):
         self._expands, self._racks = "actions" in differing, view.node_rack
         width = len(view.node_features)
         self._reader = (
-            view._task.row_reader(view.scenario, width) if "observations" in differing else None
+            self.description.task.row_reader(view.scenario, width)
+            if "observations" in differing
+            else None
         )
         self._calls = -(-keywords.hold // own.hold)
 
-    def _decide(self, obs: np.ndarray, state: Any, episode_start: Any) -> tuple[np.ndarray, Any]:
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+    ) -> tuple[np.ndarray, Any]:
+        """As `Controller.predict`, but a policy that can sample its actions may be asked to."""
+        given = self._checked(observation)
+        obs = given.reshape(-1, *self._space.shape)
         ages = np.zeros(len(obs), int) if state is None else state.ages % self._calls
         if episode_start is not None:
             ages = np.where(episode_start, 0, ages)
@@ -62,21 +72,18 @@ class Converted(Controller):
         leaders: Any = self._leaders(obs) if self._expands or self._reader else None
         if due.any():
             seen = self._reader.read(obs, leaders) if self._reader else obs
-            actions, inner = self._policy.predict(seen, state and state.inner, episode_start, True)
+            actions, inner = self._policy.predict(
+                seen, state and state.inner, episode_start, deterministic
+            )
             actions = actions if due.all() else np.where(due[:, None], actions, state.actions)
         else:
             inner, actions, _ = state
-        taken = (
-            expanded(self.view._task, actions, leaders, self._racks) if self._expands else actions
-        )
-        return taken, _Held(inner, actions, ages + 1)
+        taken = actions.copy()
+        if self._expands:
+            taken = expanded(self.description.task, actions, leaders, self._racks)
+        return taken[0] if given.shape == obs.shape[1:] else taken, _Held(inner, actions, ages + 1)
 
     def _leaders(self, obs: np.ndarray) -> Any:
-        if self.view._keywords.observations == "rows":
-            return obs[..., -1]
+        if self.description.keywords.observations == "rows":
+            return obs[..., -1].copy()
         return infer_leaders(self.view.split_observation(obs)[1][:, :, 0])
-
-
-def spaces_under(env: Any, keywords: Keywords) -> tuple[Any, Any]:
-    """The observation and action spaces that an environment would have with other keywords."""
-    return bare_view(view_of(env)._task, [view_of(env).scenario], keywords)._spaces

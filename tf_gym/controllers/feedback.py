@@ -40,7 +40,7 @@ class Feedback(Controller):
                 kept &= np.reshape(episode_start, (-1, 1)) == 0
             # A new array, so that a caller may keep the old state and go back to it.
             memory = state * kept
-        action = np.zeros((*now.shape[1:], self.view._task.NODE_ACTIONS), np.float32)
+        action = np.zeros((*now.shape[1:], self.description.task.NODE_ACTIONS), np.float32)
         self._update(now, memory, action)
         return action.reshape(len(obs), -1), memory
 

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from tf_gym.controllers.base import Controller, Predictor, refuse_other_id
+from tf_gym.controllers.base import Controller, Predictor
 from tf_gym.controllers.converted import Converted
 from tf_gym.controllers.network import BURST, Network
 from tf_gym.controllers.weights import Weights, load_weights
-from tf_gym.envs.keywords import Keywords
+from tf_gym.ids.description import describe
 from tf_gym.support.errors import InputError
+from tf_gym.tasks.keywords import Keywords
 from tf_gym.tasks.v0.context.inputs import InputReader
 
 
@@ -44,7 +45,7 @@ class Learned(Controller):
 def load_run(folder: Path, env: Any) -> Predictor:
     """The controller in a run folder."""
     weights = load_weights(folder)
-    refuse_other_id(env, weights.card.environment, f"The controller in {folder}")
+    describe(env).entry.refuse_other(weights.card.environment, f"The controller in {folder}")
     return controller_of(weights, env)
 
 

@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from tf_gym.controllers.base import Predictor, refuse_other_id, view_of
+from tf_gym.controllers.base import Predictor, spaces_of
 from tf_gym.controllers.by_rack import ByRack, fits_a_rack
-from tf_gym.controllers.converted import Converted, spaces_under
+from tf_gym.controllers.converted import Converted
 from tf_gym.controllers.network import Network
-from tf_gym.envs.keywords import read_mark
+from tf_gym.envs.view import ClusterView, under_keywords
+from tf_gym.ids.description import describe, read_mark
 from tf_gym.support.errors import InputError
 from tf_gym.support.files import read_bytes
+from tf_gym.tasks.keywords import Keywords
 
 MAX_MODEL_BYTES = 2**31
 
@@ -24,7 +26,8 @@ class ModelFactory:
     """Builds a controller from an SB3 model. It keeps only what can be sent to a worker.
 
     Attributes:
-        keywords: Those of the model's training, with the hold that it is to run at.
+        env_id: What it was trained on, if its observation space tells.
+        keywords: Likewise those of its training, with the hold that it is to run at.
     """
 
     def __init__(self, model: Any, normalize: Any = None, hold: int | None = None) -> None:
@@ -34,42 +37,50 @@ class ModelFactory:
                 "one, call PPO.load first."
             )
         self._policy, self._spaces = model.policy, (model.observation_space, model.action_space)
-        self._env_id, trained = read_mark(model.observation_space)
-        self.keywords = trained if hold is None else trained._replace(hold=hold).checked()
-        self._trained_steps = model.num_timesteps * trained.hold
+        self.env_id, trained = read_mark(model.observation_space)
+        self.keywords = trained._asdict() if self.env_id else {}
+        self._trained_steps = model.num_timesteps * self.keywords.get("hold", 1)
+        if hold is not None:
+            self.keywords["hold"] = Keywords(hold=hold).checked().hold
         self._normalize = _normaliser(model, normalize)
 
     def with_keywords(self, values: Mapping[str, Any]) -> "ModelFactory":
         """The same, with some keywords other than those that its observation space told of."""
         changed = copy.copy(self)
-        changed.keywords = self.keywords._replace(**values).checked()
-        if self._env_id is None:
-            changed._trained_steps *= changed.keywords.hold
+        changed.keywords = {**self.keywords, **values}
+        if self.env_id is None:
+            changed._trained_steps *= Keywords(hold=changed.keywords.get("hold", 1)).checked().hold
         return changed
 
     def __call__(self, env: Any) -> Predictor:
-        view, own = view_of(env), view_of(env)._keywords
-        refuse_other_id(env, self._env_id, "This model")
+        own = describe(env)
+        own.entry.refuse_other(self.env_id, "This model")
+        keywords = own.entry.keywords_with(self.keywords)
         policy: Any = _Normalised(self._policy, self._normalize, self._trained_steps)
-        # A policy that can be run in NumPy is faster there, and fits a cluster of any size.
-        weights = _exported(self._policy) if self.keywords.observations == "rows" else None
-        same = own[:2] == self.keywords[:2] and own.hold >= self.keywords.hold
-        # Behind wrappers, whatever they have made of the observation goes straight to the policy.
-        if (
-            same
-            and _shapes(self._spaces) == _shapes(_spaces_of(env))
-            and not (weights and env is view)
-        ):
+        if own.entry.task is None:
+            self._check_spaces(spaces_of(env))
             return policy
-        if weights and weights.card.keywords["actions"] == self.keywords.actions:
+        # A policy that can be run in NumPy is faster there, and fits a cluster of any size.
+        weights = (
+            _exported(self._policy)
+            if keywords.observations == "rows" and not self._normalize
+            else None
+        )
+        same = own.keywords[:2] == keywords[:2] and own.hold >= keywords.hold
+        # Behind wrappers, whatever they have made of the observation goes straight to the policy.
+        bare = isinstance(env, ClusterView)
+        if same and _shapes(self._spaces) == _shapes(spaces_of(env)) and not (weights and bare):
+            return policy
+        trained = under_keywords(own, keywords)
+        if weights and weights.card.keywords["actions"] == keywords.actions:
             policy = Network(weights)
-        elif fits_a_rack(view, self.keywords, self._spaces):
-            policy = ByRack(view, self.keywords, policy)
+        elif fits_a_rack(trained, self._spaces[0]):
+            policy = ByRack(trained, policy)
         else:
-            self._check_spaces(spaces_under(env, self.keywords))
-        return Converted(env, policy, self.keywords, self._trained_steps)
+            self._check_spaces((trained.observation_space, trained.action_space))
+        return Converted(env, policy, keywords, self._trained_steps)
 
-    def _check_spaces(self, offered: tuple[Any, Any]) -> None:
+    def _check_spaces(self, offered: tuple[Any, ...]) -> None:
         if _shapes(self._spaces) != _shapes(offered):
             raise InputError(
                 f"This model's observations and actions have the shapes {_shapes(self._spaces)}, "
@@ -151,16 +162,11 @@ def _normaliser(model: Any, normalize: Any) -> Callable[[Any], Any] | None:
         raise InputError(
             f"normalize is a VecNormalize, not {type(normalize).__name__}. Load it first."
         )
-    return normalize and normalize.normalize_obs
+    return normalize.normalize_obs if normalize and getattr(normalize, "norm_obs", True) else None
 
 
 def _exported(policy: Any) -> Any:
     return policy._exported() if hasattr(policy, "_exported") else None
-
-
-def _spaces_of(env: Any) -> tuple[Any, ...]:
-    names = ("observation_space", "action_space")
-    return tuple(getattr(env, f"single_{name}", None) or getattr(env, name) for name in names)
 
 
 def _shapes(spaces: tuple[Any, ...]) -> tuple[Any, ...]:

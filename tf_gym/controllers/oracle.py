@@ -7,7 +7,6 @@ import numpy as np
 
 from tf_gym.controllers.planner import Planner, layout
 from tf_gym.controllers.planning.budget import aim_for, is_accepted, plan_within
-from tf_gym.controllers.planning.rollout import Rollouts
 from tf_gym.controllers.planning.search import Search
 from tf_gym.sim.state import World
 
@@ -67,8 +66,8 @@ class Oracle(Planner):
     ) -> None:
         super().__init__(env)
         self._search = Search(self._simulation.world(0), True, 1)
-        self._rollouts = Rollouts(self._engine, self._simulation.world(0), horizon_s, futures)
-        self._checks = Rollouts(self._engine, self._simulation.world(0), _CHECK_S, futures)
+        self._rollouts = self._rollouts_of(horizon_s, futures)
+        self._checks = self._rollouts_of(_CHECK_S, futures)
         self._sweeps = sweeps
         self._max_slowdown = self.view.scenario.control.max_slowdown
         self._aim = aim_for(self._max_slowdown, _AIMED)

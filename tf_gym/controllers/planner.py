@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 from tf_gym.controllers.base import Controller
+from tf_gym.controllers.planning.rollout import Rollouts
 from tf_gym.envs.simulation import simulation_of
 from tf_gym.sim.engines import engine_of
 from tf_gym.sim.state import World
@@ -19,7 +20,7 @@ class Planner(Controller):
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
-        self._refuse_mixed("settings", set(self.view._scenarios))
+        self._refuse_mixed("settings", set(self.description.scenarios))
         self._simulation = simulation_of(self.view)
         self._engine = engine_of(self.view.scenario)
 
@@ -39,6 +40,10 @@ class Planner(Controller):
         return np.array(
             [self._follow(i, self._simulation.world(i)) for i in range(clusters)]
         ), state
+
+    def _rollouts_of(self, horizon_s: float, futures: int) -> Rollouts:
+        world = self._simulation.world(0)
+        return Rollouts(self.description.task, self._engine, world, horizon_s, futures)
 
     def _follow(self, index: int, world: np.ndarray) -> np.ndarray:
         """The action for one cluster, planned again if the last one is out of date."""

@@ -4,9 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tf_gym.controllers.base import refuse_other_id
 from tf_gym.controllers.pid import Pid
-from tf_gym.tasks import site
 from tf_gym.tasks.site.actions import CLASS, CLASS_VALUES
 from tf_gym.tasks.site.features import GUEST_LAG, LAG
 from tf_gym.tasks.v0.actions import POWER
@@ -31,7 +29,6 @@ class Rule(Pid):
     """`pid`'s groupings and limits, with classes by GPU time for each byte and a guard on lag."""
 
     def __init__(self, env: Any, settings: Guard | None = None) -> None:
-        refuse_other_id(env, site.ID, "The controller 'rule'")
         super().__init__(env)
         self._guard = settings or Guard()
         self._allowance = max((self.view.scenario.control.max_slowdown or 0) - 1, 1e-3)

@@ -35,7 +35,9 @@ class SiteOracle(Planner):
 
     def __init__(self, env: Any, sweeps: int = 2) -> None:
         super().__init__(env)
-        self._search = Search(self._simulation.world(0), True, 1, self.view._task.NODE_ACTIONS)
+        self._search = Search(
+            self._simulation.world(0), True, 1, self.description.task.NODE_ACTIONS
+        )
         self._sweeps = sweeps
         self._plans: dict[int, _Plan] = {}
 

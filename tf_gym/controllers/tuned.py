@@ -6,7 +6,6 @@ import numpy as np
 
 from tf_gym.controllers.planner import Planner, layout
 from tf_gym.controllers.planning.budget import aim_for, plan_within
-from tf_gym.controllers.planning.rollout import Rollouts
 from tf_gym.controllers.planning.search import Search
 from tf_gym.sim.state import World
 
@@ -30,9 +29,9 @@ class Tuned(Planner):
     def __init__(self, env: Any, patterns: int = 8, sweeps: int = 2) -> None:
         super().__init__(env)
         self._search = Search(
-            self._simulation.world(0), False, patterns, self.view._task.NODE_ACTIONS
+            self._simulation.world(0), False, patterns, self.description.task.NODE_ACTIONS
         )
-        self._rollouts = Rollouts(self._engine, self._simulation.world(0), _CHECK_S, 2)
+        self._rollouts = self._rollouts_of(_CHECK_S, 2)
         self._sweeps = sweeps
         self._plans: dict[int, tuple[object, np.ndarray]] = {}
 

@@ -51,7 +51,7 @@ def warn_if_never_judged(control: Control) -> None:
             f"Episodes of {length_s:g} s are too short to judge a job, which takes "
             f"{JUDGED_AFTER_S:g} s. worst_job_slowdown will stay 1, and the ratio reward's cost 0, "
             "whatever the budget. Raise control.episode_steps.",
-            stacklevel=3,
+            stacklevel=4,
         )
 
 

@@ -12,17 +12,17 @@ import numpy as np
 from tf_gym.cluster.fabric import build_fabric
 from tf_gym.compiled.processor import CACHE_LINE_BYTES
 from tf_gym.envs.episode import Episode, Progress, episode_kernel
-from tf_gym.envs.keywords import Keywords
 from tf_gym.envs.view import layout_of
 from tf_gym.scenario.scenario import Scenario
-from tf_gym.scheduling.futures import Past
-from tf_gym.scheduling.pools import episode_pool
+from tf_gym.scheduling.pools import EpisodePool, episode_pool
 from tf_gym.sim.build import empty_world
 from tf_gym.sim.engine import Engine
 from tf_gym.sim.sensors import blank_messages
 from tf_gym.sim.state import World
 from tf_gym.support.errors import InputError
-from tf_gym.tasks.scoreboard import Scoreboard
+from tf_gym.support.records import with_attributes
+from tf_gym.tasks.keywords import Keywords
+from tf_gym.tasks.scoreboard import SUMMED, Scoreboard, worst_slowdown
 from tf_gym.tasks.task import Task
 from tf_gym.workload.runs import Window
 
@@ -47,7 +47,7 @@ class Batch:
     Attributes:
         rows: uint8 (envs, bytes). Replaced when a window needs more room, so keep no views.
         play: The kernel.
-        loads: How many episodes have been loaded.
+        episodes: The number of each row's.
         lock: Whoever changes the rows holds it.
     """
 
@@ -56,7 +56,7 @@ class Batch:
     ) -> None:
         self.sources, self.keywords = list(sources), keywords
         self._modules = task.__name__, engine.__name__
-        self.loads = 0
+        self.episodes = np.zeros(envs, np.int64)
         self._connect()
         blanks = [self._blank_row(source.scenario) for source in sources]
         self._spans = [Episode.spans(blank) for blank in blanks]
@@ -72,25 +72,17 @@ class Batch:
         """An environment's source."""
         return self.sources[index % len(self.sources)]
 
-    def window(self, index: int, episode: int) -> Window:
-        """The jobs of an episode in an environment's pool."""
-        return self._pools[index % len(self.sources)].window(episode)
-
-    def past(self, episode: int) -> Past:
-        """The jobs behind an episode of the first source."""
-        return self._pools[0].past(self.history_of(episode))
-
-    def history_of(self, episode: int) -> int:
-        """The history that an episode of the first source comes from."""
-        return self._pools[0].history_of(episode)
+    def pool(self, index: int) -> EpisodePool:
+        """Where an environment's episodes come from."""
+        return self._pools[index % len(self.sources)]
 
     def load(self, index: int, episode: int) -> int:
         """Writes an episode to a row, for `play` to begin. Returns its length in actions."""
-        source, window = self.source(index), self.window(index, episode)
+        source, window = self.source(index), self.pool(index).window(episode)
         start = self._starts[index % len(self.sources)]
         self.rows[index, : len(start)] = start
         self.set_history(index, window)["seed"] = _seed_of(episode, source.split)
-        self.loads += 1
+        self.episodes[index] = episode
         return -(-source.scenario.control.episode_steps // self.keywords.hold)
 
     def set_history(self, index: int, window: Window) -> Progress:
@@ -151,11 +143,17 @@ class Batch:
         """Whether a row has begun an episode."""
         return bool(World(self.world(index)).head["readings"])
 
-    def has_played(self, index: int, episode: int) -> bool:
-        """Whether a row holds that episode, played to its end."""
-        head = self._table(index, "head").view(Progress.dtype)[0]
-        same = head["seed"] == _seed_of(episode, self.source(index).split)
-        return bool(same and self.board(index)["steps"] == head["episode_steps"])
+    def outcome(self, index: int) -> dict[str, float] | None:
+        """A row's sums, once its episode has ended. `baseline_*` are the twin's."""
+        board, episode = self.board(index), int(self.episodes[index])
+        if board["steps"] < self.source(index).scenario.control.episode_steps:
+            return None
+        return {
+            "episode": episode,
+            "history": self.pool(index).history_of(episode),
+            **dict(zip(SUMMED, board["episode"].item(), strict=True)),
+            "worst_job_slowdown": worst_slowdown(with_attributes(board)),
+        }
 
     def _table(self, index: int, name: str) -> np.ndarray:
         turn = range(len(self.rows))[index] % len(self.sources)
@@ -212,6 +210,7 @@ class Batch:
         # All else is never changed, and a copy of a user's placement would need a new pool.
         copied = object.__new__(Batch)
         vars(copied).update(vars(self), rows=self.rows.copy(), lock=threading.Lock())
+        copied.episodes = self.episodes.copy()
         return copied
 
     def __getstate__(self) -> dict[str, object]:

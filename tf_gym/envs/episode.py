@@ -6,13 +6,12 @@ An episode is one row of bytes: its tables, and after them, because their number
 and pieces that the history supplies.
 """
 
-import functools
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from tf_gym.compiled.jit import inline, inner, kernel
+from tf_gym.compiled.jit import inline, inner, kernel, per_module
 from tf_gym.compiled.processor import claim
 from tf_gym.compiled.tables import copy_items, in_kernels
 from tf_gym.sim.engine import Engine
@@ -68,7 +67,7 @@ class Episode(Tables):
     moving: Table[JobTotals]  # Scratch: the sums of each job that moves, then its twin's.
 
 
-@functools.cache
+@per_module
 def episode_kernel(task: Task, engine: Engine) -> Callable[..., bool]:
     """`_play`, compiled for a task and an engine."""
 

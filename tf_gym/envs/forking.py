@@ -1,11 +1,10 @@
 """Giving an episode under way another future, of disturbances and of jobs."""
 
-import functools
 from collections.abc import Callable
 
 import numpy as np
 
-from tf_gym.compiled.jit import kernel
+from tf_gym.compiled.jit import kernel, per_module
 from tf_gym.envs.batch import Batch
 from tf_gym.envs.episode import SETTLING_S
 from tf_gym.scheduling.futures import Past, Present, another_future
@@ -48,7 +47,7 @@ def _held(w: World) -> dict[int, np.ndarray]:
     )
 
 
-@functools.cache
+@per_module
 def _reseeder(engine: Engine) -> Callable[[np.ndarray, int], None]:
     def reseed(buffer: np.ndarray, seed: int) -> None:
         engine.reseed(World(buffer), seed)

@@ -7,9 +7,9 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 
-from tf_gym.envs.keywords import mark
-from tf_gym.envs.site import single_front
 from tf_gym.envs.view import checked_action, parts_by_rack
+from tf_gym.ids.description import task_of
+from tf_gym.ids.registry import make_env
 from tf_gym.support.errors import InputError
 
 try:
@@ -38,20 +38,21 @@ class RackParallelEnv(ParallelEnv):
                 "parallel_env takes no discrete actions, because one of their entries speaks for "
                 "a job's nodes in every rack. Use actions='nodes'."
             )
-        self.env = view = single_front(env)(**env_kwargs)
-        self.metadata = {**view.metadata, "name": view._task.ID.lower().replace("-", "_")}
+        width = task_of(env).NODE_ACTIONS
+        self.env = view = make_env(env, **env_kwargs)
+        self.metadata = {**view.metadata, "name": view.env_id.lower().replace("-", "_")}
         self.render_mode = view.render_mode
         self.state_space = whole = view.observation_space
         assert isinstance(whole, spaces.Box)
-        self._seen = parts_by_rack(view)
+        self._seen = parts_by_rack(view.description)
         self.observation_spaces = {
             agent: spaces.Box(whole.low[seen], whole.high[seen])
             for agent, seen in self._seen.items()
         }
         for space in self.observation_spaces.values():
-            mark(space, view._task.ID, view._keywords)
+            view.description.mark(space)
         self.action_spaces = {
-            agent: spaces.Box(-1, 1, (int(nodes) * view._task.NODE_ACTIONS,))
+            agent: spaces.Box(-1, 1, (int(nodes) * width,))
             for agent, nodes in zip(self._seen, np.bincount(view.node_rack), strict=True)
         }
         self.possible_agents = list(self._seen)

@@ -1,17 +1,15 @@
 """A task on Telemetry that comes from anywhere: a replay, a recording or a real cluster."""
 
-import functools
 from collections.abc import Callable
 
 import gymnasium as gym
 import numpy as np
 
-from tf_gym.compiled.jit import kernel
-from tf_gym.envs.keywords import Keywords
-from tf_gym.envs.view import ClusterView, checked_action
+from tf_gym.compiled.jit import kernel, per_module
+from tf_gym.envs.view import ClusterView, checked_action, describe_cluster
 from tf_gym.scenario.scenario import Scenario
-from tf_gym.tasks import v0
 from tf_gym.tasks.frames import add_frame, stack_frames
+from tf_gym.tasks.keywords import Keywords
 from tf_gym.tasks.task import Task
 from tf_gym.telemetry.commands import Commands, blank_commands
 from tf_gym.telemetry.readings import Telemetry
@@ -23,12 +21,14 @@ class RemoteFront(ClusterView, gym.Env[np.ndarray, np.ndarray]):
     Args:
         scenario: Describes the cluster.
         slots: How many slots its Telemetry has room for.
-        task: That of the controller's environment id.
+        env: The controller's environment id.
     """
 
-    def __init__(self, scenario: Scenario, slots: int, task: Task = v0) -> None:
-        self._task = task
-        self.observation_space, self.action_space = self._describe([scenario], Keywords())
+    def __init__(self, scenario: Scenario, slots: int, env: str | None = None) -> None:
+        super().__init__(describe_cluster(env, [scenario], Keywords()))
+        self.observation_space = self.description.observation_space
+        self.action_space = self.description.action_space
+        self._task = self.description.task
         self._frames = np.zeros(self._layout.frames_size, np.float32)
         self._memory = self._task.blank_memory(self.num_nodes, slots)
         self._commands = blank_commands(self.num_nodes, slots)
@@ -67,7 +67,7 @@ def expanded(task: Task, choices: np.ndarray, leaders: np.ndarray, racks: np.nda
     return out
 
 
-@functools.cache
+@per_module
 def _expander(task: Task) -> Callable[..., None]:
     def expand(
         choices: np.ndarray, leaders: np.ndarray, racks: np.ndarray, out: np.ndarray
@@ -78,7 +78,7 @@ def _expander(task: Task) -> Callable[..., None]:
     return kernel(expand, task)
 
 
-@functools.cache
+@per_module
 def _kernels(task: Task) -> tuple[Callable[..., None], Callable[..., None]]:
     def observe(
         telemetry: np.ndarray, memory: np.ndarray, frames: np.ndarray, reading: int, obs: np.ndarray

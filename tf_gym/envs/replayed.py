@@ -6,14 +6,12 @@ from tf_gym.envs.remote import RemoteFront
 from tf_gym.envs.simulation import SimulatedView
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.sim.simulator import Simulator
-from tf_gym.tasks import v0
-from tf_gym.tasks.task import Task
 
 
 class ReplayedCluster(SimulatedView, RemoteFront):
     """What a controller's factory gets in a replay. It has no twin.
 
-    Its arguments are `Simulator`'s, and the task of the controller's environment id.
+    Its arguments are `Simulator`'s, and the controller's environment id.
 
     Attributes:
         simulator: Start, stop and advance jobs through it.
@@ -26,11 +24,11 @@ class ReplayedCluster(SimulatedView, RemoteFront):
         jobs_per_gpu: int = 1,
         link_keys: np.ndarray | None = None,
         metered: bool = False,
-        task: Task = v0,
+        env: str | None = None,
     ) -> None:
         self.simulator = Simulator(scenario, seed, jobs_per_gpu, link_keys, metered)
         self._simulation = _Alone(self.simulator)
-        super().__init__(scenario, len(self.simulator.world.slot), task)
+        super().__init__(scenario, len(self.simulator.world.slot), env)
 
     def observe(self) -> np.ndarray:
         """The observation. Counters are read as covering one `control.step_s`, and then cleared."""

@@ -1,19 +1,20 @@
-"""The native batch as a Stable-Baselines3 `VecEnv`."""
+"""Batches for Stable-Baselines3."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import Wrapper
 from gymnasium.vector import AutoresetMode
-from stable_baselines3.common.vec_env import VecEnv, VecMonitor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from tf_gym.envs.arguments import checked_options
 from tf_gym.envs.simulation import episodes_of
-from tf_gym.envs.site import vector_front
-from tf_gym.envs.vector import ThunderfieldVectorEnv
-from tf_gym.envs.view import bare_view
+from tf_gym.envs.vector import ThunderfieldVectorEnv, listed
+from tf_gym.envs.view import ClusterView, describe_cluster
+from tf_gym.ids.registry import make_batch, make_env, registration_of
 from tf_gym.support.errors import InputError
 
 
@@ -28,8 +29,18 @@ def make_sb3_vec_env(
         env: The id, by default `Thunderfield-v0`.
         **env_kwargs: Those of `gym.make`, or `num_threads`. Lists are as for `gym.make_vec`.
     """
-    envs = vector_front(env)(num_envs, autoreset_mode=AutoresetMode.SAME_STEP, **env_kwargs)
-    adapter = Sb3Adapter(envs)
+    adapter: VecEnv
+    if registration_of(env).vector:
+        mode = AutoresetMode.SAME_STEP
+        adapter = Sb3Adapter(make_batch(env, num_envs, autoreset_mode=mode, **env_kwargs))
+    elif num_envs < 1:
+        raise InputError("num_envs must be at least 1.")
+    else:
+        given = listed(env_kwargs.pop("scenario", None), "scenario")
+        make = functools.partial(make_env, env, **env_kwargs)
+        adapter = DummyVecEnv(
+            [functools.partial(make, scenario=given[i % len(given)]) for i in range(num_envs)]
+        )
     if seed is not None:
         adapter.seed(seed)
     return VecMonitor(adapter)
@@ -78,16 +89,14 @@ class Sb3Adapter(VecEnv):
         return self.vector_env.render() or [None] * self.num_envs
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        batch = episodes_of(self.vector_env)
+        batch, whole = episodes_of(self.vector_env), self.vector_env.description
         sources = [batch.source(i) for i in self._get_indices(indices)]
         if attr_name in ("scenario", "placement"):
             return [getattr(source, attr_name) for source in sources]
         if attr_name in ("graph", "node_rack", "node_pod"):
-            return [
-                getattr(bare_view(batch.task, [source.scenario], batch.keywords), attr_name)
-                for source in sources
-            ]
-        return [getattr(self.vector_env, attr_name) for _ in self._get_indices(indices)]
+            own = (describe_cluster(whole.id, [one.scenario], whole.keywords) for one in sources)
+            return [getattr(ClusterView(one), attr_name) for one in own]
+        return [getattr(self.vector_env, attr_name) for _ in sources]
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
         if len(list(self._get_indices(indices))) != self.num_envs:
@@ -112,7 +121,7 @@ class Sb3Adapter(VecEnv):
         method = getattr(self.vector_env, method_name)
         if method_name == "action_masks":
             return list(method()[list(self._get_indices(indices))])
-        if method_name in ("jobs", "gpu_owners"):
+        if method_name in ("jobs", "gpu_owners", "outcome"):
             return [method(i) for i in self._get_indices(indices)]
         return [method(*args, **kwargs) for _ in self._get_indices(indices)]
 
@@ -122,6 +131,6 @@ class Sb3Adapter(VecEnv):
         return [False for _ in self._get_indices(indices)]
 
     def _one_dict_each(self, info: dict[str, Any]) -> list[dict[str, Any]]:
-        keys = episodes_of(self.vector_env).task.INFO_KEYS
+        keys = self.vector_env.description.task.INFO_KEYS
         rows = zip(*(info[key] for key in keys), strict=True)
         return [dict(zip(keys, row, strict=True)) for row in rows]

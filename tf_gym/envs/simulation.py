@@ -4,14 +4,12 @@ A controller that reads it could not run on a real cluster.
 """
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
 from tf_gym.envs.view import ClusterView
 from tf_gym.scenario.catalogues import models_of
-from tf_gym.sim.engine import Engine
-from tf_gym.sim.engines import engine_of
 from tf_gym.sim.state import World
 from tf_gym.support.errors import InputError
 from tf_gym.support.records import Record
@@ -53,17 +51,14 @@ class RunningJob(NamedTuple):
 
 
 class SimulatedView(ClusterView):
-    """A front over the simulator. A subclass may name another `_engine`."""
+    """A front over the simulator."""
 
     _simulation: Simulation
-
-    @property
-    def _engine(self) -> Engine:
-        return engine_of(self.scenario)
+    peeked: bool
 
     def gpu_owners(self, index: int = 0) -> np.ndarray:
         """Each GPU's job id, or −1, (nodes, GPUs a node). `index` picks from a batch."""
-        w = World(self._simulation.world(index))
+        w = World(simulation_of(self).world(index))
         gpus = np.arange(w.node["gpus"].max())
         owners = np.full((self.num_nodes, len(gpus)), -1)
         slots = w.slot[: w.head["slots"]]
@@ -73,8 +68,9 @@ class SimulatedView(ClusterView):
 
     def jobs(self, index: int = 0) -> list[RunningJob]:
         """The running jobs. `index` picks from a batch."""
-        w, twin = World(self._simulation.world(index)), self._simulation.twin(index)
-        names = list(models_of(self._scenarios[index % len(self._scenarios)]))
+        w, twin = World(simulation_of(self).world(index)), self._simulation.twin(index)
+        scenarios = self.description.scenarios
+        names = list(models_of(scenarios[index % len(scenarios)]))
         twins = None if twin is None else World(twin).job
         return [
             RunningJob(
@@ -101,9 +97,10 @@ def simulation_of(view: ClusterView) -> Simulation:
             "environment from gym.make, gym.make_vec or tf_gym.make_sb3_vec_env. On a real "
             "cluster, choose another."
         )
+    view.peeked = True
     return view._simulation
 
 
 def episodes_of(env: Any) -> "Batch":
     """The same for a front that plays episodes, with their rows, sums and Telemetry."""
-    return env.unwrapped._simulation
+    return cast("Batch", simulation_of(env.unwrapped))

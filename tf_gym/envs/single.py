@@ -9,30 +9,26 @@ import gymnasium as gym
 import numpy as np
 
 from tf_gym.envs import arguments
-from tf_gym.envs.batch import Batch, Source
+from tf_gym.envs.compiled_front import CompiledFront
 from tf_gym.envs.forking import redraw
-from tf_gym.envs.keywords import Keywords
-from tf_gym.envs.simulation import SimulatedView
-from tf_gym.envs.specs import ResolvedSpec
 from tf_gym.envs.view import checked_action
+from tf_gym.ids.registry import entry_of
 from tf_gym.scenario.loading import ScenarioLike
 from tf_gym.scheduling.futures import Past
-from tf_gym.support import unset
-from tf_gym.tasks.ids import placement_for, scenario_for
 
 _FLOAT32 = np.dtype(np.float32)
 # A lone row is not shared between threads, so the kernel never writes to this.
 _TAKEN = np.zeros(1, np.uint8)
 
 
-class ThunderfieldEnv(SimulatedView, ResolvedSpec, gym.Env[np.ndarray, np.ndarray]):
+class ThunderfieldEnv(CompiledFront, gym.Env[np.ndarray, np.ndarray]):
     """Energy-aware control of a GPU cluster: `Thunderfield-v0`.
 
     Each step the agent reads stacked telemetry and gives, for every node, three logits (the launch
     ring, the rack's micro-cluster, the pod's) and a power target. The reward is minus the
     energy-delay product over that of a twin left alone, so no control scores −1. An episode starts
     at a moment of a long history and is truncated after `control.episode_steps`.
-    docs/environment.md is the reference.
+    docs/environment.md is the reference. None stands for the id's default.
 
     Args:
         scenario: A preset's name, a TOML path, a nested dict of overrides on `default`, or a
@@ -50,40 +46,34 @@ class ThunderfieldEnv(SimulatedView, ResolvedSpec, gym.Env[np.ndarray, np.ndarra
     """
 
     metadata = {"render_modes": arguments.RENDER_MODES, "render_fps": 8}  # noqa: RUF012
-    _simulation: Batch
 
     def __init__(
         self,
-        scenario: ScenarioLike = unset.SCENARIO,
-        placement: Any = unset.PLACEMENT,
+        scenario: ScenarioLike | None = None,
+        placement: Any = None,
         trace: str | os.PathLike[str] | None = None,
         split: str = "train",
         render_mode: str | None = None,
         *,
         observations: str = "flat",
         actions: str = "nodes",
-        reward: str = unset.REWARD,
+        reward: str | None = None,
         hold: int = 1,
         engine: str | None = None,
     ) -> None:
-        self.render_mode = arguments.checked_render_mode(render_mode)
-        reward = self._task.DEFAULTS.reward if unset.is_unset(reward) else reward
-        keywords = Keywords(observations, actions, reward, hold).checked()
-        placement = placement_for(self._task, placement)
-        source = Source(scenario_for(self._task, scenario, trace, engine), placement, split)
-        self.observation_space, self.action_space = self._describe([source.scenario], keywords)
-        self.placement = placement
-        self._simulation = Batch(self._task, self._engine, [source], keywords, 1)
+        settings = entry_of(self.env_id).load_scenario(scenario, trace, engine)
+        keywords = {"observations": observations, "actions": actions, "reward": reward}
+        super().__init__(1, [settings], [placement], split, render_mode, keywords | {"hold": hold})
+        self.observation_space = self.description.observation_space
+        self.action_space = self.description.action_space
         # Kept ready, because a step is short enough for each look-up to show.
         self._obs_size = self._layout.size
         self._box_shape = self.action_space.shape if actions == "nodes" else None
-        self._is_flat, self._keys = observations == "flat", self._task.INFO_KEYS
+        self._is_flat, self._keys = observations == "flat", self.description.task.INFO_KEYS
         self._info = np.zeros(len(self._keys) + 1)
         self._actions_left = 0
-        # The episode under way, and in a fork, the history that replaced the pool's.
-        self._episode = 0
+        # In a fork, the history that replaced the pool's.
         self._past: Past | None = None
-        arguments.warn_if_never_judged(source.scenario.control)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -98,7 +88,7 @@ class ThunderfieldEnv(SimulatedView, ResolvedSpec, gym.Env[np.ndarray, np.ndarra
             super().reset(seed=seed)
             episode = arguments.pick_episode(self.np_random, chosen)
             self._actions_left = batch.load(0, episode)
-            self._episode, self._past = episode, None
+            self.resets, self._past = self.resets + 1, None
             obs = np.empty(self._obs_size, _FLOAT32)
             batch.play(batch.rows, np.zeros(0, _FLOAT32), obs, self._info, _TAKEN, 0, 1)
             return batch.present(obs[None])[0], dict(zip(self._keys, self._info, strict=False))
@@ -122,7 +112,7 @@ class ThunderfieldEnv(SimulatedView, ResolvedSpec, gym.Env[np.ndarray, np.ndarra
             obs = np.empty(self._obs_size, _FLOAT32)
             # The kernel clips, and checks for NaN faster than NumPy can.
             if not (ready and batch.play(batch.rows, action, obs, info, _TAKEN, 0, 1)):
-                action = checked_action(action, self._spaces[1])
+                action = checked_action(action, self.description.action_space)
                 batch.play(batch.rows, action, obs, info, _TAKEN, 0, 1)
             self._actions_left = left = self._actions_left - 1
             shown = obs if self._is_flat else batch.present(obs[None])[0]
@@ -144,8 +134,10 @@ class ThunderfieldEnv(SimulatedView, ResolvedSpec, gym.Env[np.ndarray, np.ndarra
         fork.action_space, fork.observation_space = copy.deepcopy(
             (self.action_space, self.observation_space)
         )
-        batch, episode = fork._simulation, self._episode
-        past, origin_s = self._past or batch.past(episode), batch.window(0, episode).origin_s
+        batch = fork._simulation
+        pool, episode = batch.pool(0), int(batch.episodes[0])
+        past = self._past or pool.past(pool.history_of(episode))
+        origin_s = pool.window(episode).origin_s
         fork._past, fork.np_random = redraw(batch, past, origin_s, seed)
         return fork
 
@@ -155,13 +147,4 @@ class ThunderfieldEnv(SimulatedView, ResolvedSpec, gym.Env[np.ndarray, np.ndarra
 
     def render(self) -> Any:
         """Draws the cluster as `render_mode` says."""
-        return draw(self, 0, self.render_mode)
-
-
-def draw(view: SimulatedView, index: int, render_mode: str | None) -> Any:
-    """Draws one environment, loading the drawing code only now."""
-    if render_mode is None:
-        return None
-    from tf_gym.envs.rendering import render
-
-    return render(view, index, render_mode)
+        return self._draw(0)

@@ -2,8 +2,6 @@
 
 from tf_gym.envs.single import ThunderfieldEnv
 from tf_gym.envs.vector import ThunderfieldVectorEnv
-from tf_gym.tasks import site
-from tf_gym.tasks.ids import task_named
 
 
 class SiteEnv(ThunderfieldEnv):
@@ -14,20 +12,10 @@ class SiteEnv(ThunderfieldEnv):
     traffic class.
     """
 
-    _task = site
+    env_id = "ThunderfieldSite-v0"
 
 
 class SiteVectorEnv(ThunderfieldVectorEnv):
     """A batch of `ThunderfieldSite-v0`."""
 
-    _task = site
-
-
-def single_front(env: str | None) -> type[ThunderfieldEnv]:
-    """The class of an id's single environment."""
-    return SiteEnv if task_named(env) is site else ThunderfieldEnv
-
-
-def vector_front(env: str | None) -> type[ThunderfieldVectorEnv]:
-    """The class of an id's batch."""
-    return SiteVectorEnv if task_named(env) is site else ThunderfieldVectorEnv
+    env_id = SiteEnv.env_id

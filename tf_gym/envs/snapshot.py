@@ -8,7 +8,6 @@ import numpy as np
 from tf_gym.cluster.fabric import Fabric, build_fabric
 from tf_gym.envs.simulation import RunningJob, episodes_of
 from tf_gym.support.records import Table, with_attributes
-from tf_gym.tasks import site
 from tf_gym.tasks.scoreboard import Scoreboard, edp_ratio_of
 from tf_gym.tasks.site.features import lag
 from tf_gym.telemetry.commands import LAUNCH_RING, POD_GROUP, RACK_GROUP
@@ -93,7 +92,8 @@ def take_snapshot(view: Any, index: int = 0) -> Snapshot:
     led = node["lead_slot"] >= 0
     choice = np.full(fabric.nodes, LAUNCH_RING)
     choice[led] = slot_choice[node["lead_slot"][led]]
-    is_site = batch.task is site
+    entry = view.description.entry
+    has_classes = "traffic_class" in entry.levers
     return Snapshot(
         fabric=fabric,
         step=int(board["steps"]),
@@ -107,9 +107,9 @@ def take_snapshot(view: Any, index: int = 0) -> Snapshot:
         gpu_power_w=float((node["power_share"] * node["gpus"] * node["default_w"]).sum()),
         job_load=uplinks["job_load"].copy(),
         other_load=uplinks["other_load"].copy(),
-        site=_site_words(t, board) if is_site else "",
+        site=_site_words(t, board) if entry.takes_cap else "",
         standings={
-            int(job["job_id"]): _standing(job, board) for job in t.job[: len(groups) * is_site]
+            int(job["job_id"]): _standing(job, board) for job in t.job[: len(groups) * has_classes]
         },
     )
 

@@ -2,7 +2,6 @@
 
 import math
 import os
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -14,21 +13,18 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from tf_gym.envs import arguments
-from tf_gym.envs.batch import Batch, Source
-from tf_gym.envs.keywords import Keywords
-from tf_gym.envs.simulation import SimulatedView
-from tf_gym.envs.single import ThunderfieldEnv, draw
-from tf_gym.envs.specs import ResolvedSpec
+from tf_gym.envs.compiled_front import CompiledFront
+from tf_gym.envs.single import ThunderfieldEnv
 from tf_gym.envs.threads import play_in_threads, usable_threads
 from tf_gym.envs.view import checked_action, layout_of
+from tf_gym.ids.registry import entry_of
 from tf_gym.scenario.loading import ScenarioLike, load_scenario
 from tf_gym.scenario.scenario import Scenario
-from tf_gym.support import unset
 from tf_gym.support.errors import InputError, unknown
-from tf_gym.tasks.ids import placement_for, scenario_for
+from tf_gym.tasks.keywords import Keywords
 
 
-class ThunderfieldVectorEnv(SimulatedView, ResolvedSpec, VectorEnv):
+class ThunderfieldVectorEnv(CompiledFront, VectorEnv):
     """A batch of `Thunderfield-v0`. Reset with seed s, environment i is the single one with s + i.
 
     Args:
@@ -38,16 +34,14 @@ class ThunderfieldVectorEnv(SimulatedView, ResolvedSpec, VectorEnv):
         trace, split, render_mode, observations, actions, reward, hold, engine: As for one.
         autoreset_mode: Any of Gymnasium's modes.
         num_threads: Threads to step with; by default up to one a core. Results do not depend on it.
-        max_episode_steps: An episode's length in actions, over what `control.episode_steps` says.
+        max_episode_steps: Truncates an episode after this many actions, if it lasts so long.
     """
-
-    _simulation: Batch
 
     def __init__(
         self,
         num_envs: int = 1,
-        scenario: ScenarioLike | Sequence[ScenarioLike] = unset.SCENARIO,
-        placement: Any = unset.PLACEMENT,
+        scenario: ScenarioLike | Sequence[ScenarioLike] | None = None,
+        placement: Any = None,
         trace: str | os.PathLike[str] | None = None,
         split: str = "train",
         render_mode: str | None = None,
@@ -57,7 +51,7 @@ class ThunderfieldVectorEnv(SimulatedView, ResolvedSpec, VectorEnv):
         *,
         observations: str = "flat",
         actions: str = "nodes",
-        reward: str = unset.REWARD,
+        reward: str | None = None,
         hold: int = 1,
         engine: str | None = None,
     ) -> None:
@@ -69,34 +63,25 @@ class ThunderfieldVectorEnv(SimulatedView, ResolvedSpec, VectorEnv):
             modes = [mode.value for mode in AutoresetMode]
             raise unknown("autoreset mode", autoreset_mode, modes) from None
         self.metadata = {**ThunderfieldEnv.metadata, "autoreset_mode": self.autoreset_mode}
-        self.num_envs, self.render_mode = num_envs, arguments.checked_render_mode(render_mode)
-        reward = self._task.DEFAULTS.reward if unset.is_unset(reward) else reward
-        keywords = Keywords(observations, actions, reward, hold).checked()
-        given = _listed(scenario, "scenario")
-        scenarios = [scenario_for(self._task, one, trace, engine) for one in given]
+        self.num_envs, given = num_envs, listed(scenario, "scenario")
+        scenarios = [entry_of(self.env_id).load_scenario(one, trace, engine) for one in given]
         if max_episode_steps:
-            scenarios = [_with_length(one, max_episode_steps, keywords.hold) for one in scenarios]
+            steps = max_episode_steps * Keywords(hold=hold).checked().hold
+            scenarios = [_cut_to(one, steps) for one in scenarios]
         self._check_agreement(scenarios, given)
-        for one in scenarios:
-            arguments.warn_if_never_judged(one.control)
-        placements = [placement_for(self._task, one) for one in _listed(placement, "placement")]
-        sources = [
-            Source(scenarios[turn % len(scenarios)], placements[turn % len(placements)], split)
-            for turn in range(min(num_envs, math.lcm(len(scenarios), len(placements))))
-        ]
-        self.placement = placements[0]
-        spaces = self._describe([source.scenario for source in sources], keywords)
-        self._simulation = Batch(self._task, self._engine, sources, keywords, num_envs)
+        keywords = {"observations": observations, "actions": actions, "reward": reward}
+        places = listed(placement, "placement")
+        super().__init__(num_envs, scenarios, places, split, render_mode, keywords | {"hold": hold})
+        spaces = self.description.observation_space, self.description.action_space
         self.single_observation_space, self.single_action_space = spaces
         self.observation_space, self.action_space = (batch_space(one, num_envs) for one in spaces)
         self._own_actions = self.action_space
-        self._threads = usable_threads(num_threads, num_envs, self.num_nodes * keywords.hold)
+        self._threads = usable_threads(num_threads, num_envs, self.num_nodes * hold)
         self._stride = 1
         self._randoms = [seeding.np_random()[0] for _ in range(num_envs)]
         self._actions_left = np.zeros(num_envs, int)
-        self._keys = self._task.INFO_KEYS
+        self._keys = self.description.task.INFO_KEYS
         self._mask_keys = tuple(f"_{key}" for key in self._keys)
-        self._started = False
 
     def reset(
         self,
@@ -111,7 +96,7 @@ class ThunderfieldVectorEnv(SimulatedView, ResolvedSpec, VectorEnv):
         mask = np.asarray(given.get("reset_mask", np.ones(self.num_envs, bool)))
         if mask.dtype != bool or mask.shape != (self.num_envs,):
             raise InputError(f"reset_mask must be a boolean array of shape ({self.num_envs},).")
-        if not (self._started or mask.all()):
+        if not (self.resets or mask.all()):
             raise gym.error.ResetNeeded("Reset every environment once before using reset_mask.")
         with self._alone():
             indices = np.flatnonzero(mask).tolist()
@@ -119,7 +104,7 @@ class ThunderfieldVectorEnv(SimulatedView, ResolvedSpec, VectorEnv):
             self._load(indices, episodes, randoms)
             super().reset(seed=seeds[0])
             flat, infos = self._play(None)
-            self._started = True
+            self.resets += 1
             return self._simulation.present(flat), self._as_dict(infos, mask)
 
     def step(
@@ -129,7 +114,7 @@ class ThunderfieldVectorEnv(SimulatedView, ResolvedSpec, VectorEnv):
         with self._alone():
             ended = self._actions_left == 0
             disabled = self.autoreset_mode is AutoresetMode.DISABLED
-            if not self._started or (disabled and ended.any()):
+            if not self.resets or (disabled and ended.any()):
                 raise gym.error.ResetNeeded("An environment has no episode running. Call reset().")
             actions = checked_action(actions, self._own_actions)
             self._load(np.flatnonzero(ended).tolist())
@@ -153,7 +138,7 @@ class ThunderfieldVectorEnv(SimulatedView, ResolvedSpec, VectorEnv):
         """Draws every environment."""
         if self.render_mode is None:
             return None
-        return tuple(draw(self, i, self.render_mode) for i in range(self.num_envs))
+        return tuple(self._draw(i) for i in range(self.num_envs))
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
@@ -178,7 +163,7 @@ class ThunderfieldVectorEnv(SimulatedView, ResolvedSpec, VectorEnv):
             arguments.pick_episode(generators[i], chosen[i] if chosen else None) for i in indices
         ]
         for i, episode in zip(indices, episodes, strict=True):
-            self._simulation.window(i, episode)
+            self._simulation.pool(i).window(episode)
         self._randoms = list(generators.values())
         for i, episode in zip(indices, episodes, strict=True):
             self._actions_left[i] = self._simulation.load(i, episode)
@@ -223,7 +208,7 @@ class ThunderfieldVectorEnv(SimulatedView, ResolvedSpec, VectorEnv):
     def _check_agreement(self, scenarios: list[Scenario], given: list[Any]) -> None:
         if len({scenario.control.engine for scenario in scenarios}) > 1:
             raise InputError("A batch's scenarios name both engines. Choose one with engine=.")
-        layouts = [layout_of(self._task, scenario) for scenario in scenarios]
+        layouts = [layout_of(entry_of(self.env_id).task, scenario) for scenario in scenarios]
         for other in (i for i, layout in enumerate(layouts) if layout != layouts[0]):
             first, second = (
                 f"{'' if isinstance(given[i], Scenario) else f'{given[i]!r:.80} '}at position {i} "
@@ -236,20 +221,14 @@ class ThunderfieldVectorEnv(SimulatedView, ResolvedSpec, VectorEnv):
             )
 
 
-def _listed(value: Any, name: str) -> list[Any]:
+def listed(value: Any, name: str) -> list[Any]:
+    """An argument that is one value, or a list to deal out."""
     values = list(value) if isinstance(value, list | tuple) else [value]
     if not values:
         raise InputError(f"The list for {name} is empty. Give at least one.")
     return values
 
 
-def _with_length(scenario: Scenario, actions: int, hold: int) -> Scenario:
-    own = -(-scenario.control.episode_steps // hold)
-    if actions > own:
-        warnings.warn(
-            f"max_episode_steps={actions} lengthens this batch's episodes, but gym.make would "
-            f"still stop at {own}. Set control.episode_steps in the scenario, so that they agree.",
-            stacklevel=4,
-        )
-    steps = scenario.control.episode_steps if actions == own else actions * hold
+def _cut_to(scenario: Scenario, steps: int) -> Scenario:
+    steps = min(steps, scenario.control.episode_steps)
     return load_scenario(scenario, {"control": {"episode_steps": steps}})

@@ -8,69 +8,86 @@ import numpy as np
 from gymnasium import spaces
 
 from tf_gym.cluster.fabric import build_fabric
-from tf_gym.envs.keywords import Keywords, mark
+from tf_gym.ids.description import Description, task_of
+from tf_gym.ids.registry import entry_of
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.support.errors import InputError
-from tf_gym.tasks import v0
 from tf_gym.tasks.frames import Layout
+from tf_gym.tasks.keywords import Keywords
 from tf_gym.tasks.task import Task
 from tf_gym.tasks.v0.actions import POWER
 
 
+def describe_cluster(
+    env: str | None,
+    scenarios: Sequence[Scenario],
+    keywords: Keywords,
+    placement: Any = None,
+    split: str | None = None,
+) -> Description:
+    """The description of an environment whose id has a compiled task."""
+    task, nodes = task_of(env), scenarios[0].cluster.nodes
+    layout = layout_of(task, scenarios[0])
+    observations = _OBSERVATION_SPACES[keywords.observations](task, layout)
+    actions: spaces.Space = spaces.Box(-1, 1, (nodes * task.NODE_ACTIONS,))
+    if keywords.actions == "discrete":
+        actions = spaces.MultiDiscrete(np.repeat(task.DISCRETE_SIZES, nodes))
+    return Description(
+        entry_of(env).id, keywords, tuple(scenarios), placement, split, observations, actions
+    )
+
+
+def under_keywords(description: Description, keywords: Keywords) -> Description:
+    """What an environment would be with other keywords."""
+    return describe_cluster(description.id, description.scenarios, keywords)
+
+
+def _flat_space(task: Task, layout: Layout) -> spaces.Box:
+    bounds = np.empty((2, layout.size), np.float32)
+    names = task.CLUSTER_FEATURES, task.NODE_FEATURES
+    for part, features in zip(layout.split(bounds), names, strict=True):
+        ranges = [task.FEATURE_RANGES.get(name, (0, 1)) for name in features]
+        part[0], part[1] = np.transpose(ranges)
+    return spaces.Box(*bounds)
+
+
+def _row_space(task: Task, layout: Layout) -> spaces.Box:
+    high = np.full((layout.nodes, len(task.ROW_FEATURES)), task.ROW_BOUND, np.float32)
+    low = -high
+    low[:, -3:], high[:, -3:] = (0, 0, -1), layout.nodes
+    return spaces.Box(low, high)
+
+
+_OBSERVATION_SPACES = {"flat": _flat_space, "rows": _row_space}
+
+
 class ClusterView:
-    """The part of a front that describes its cluster. A subclass may name another `_task`.
+    """The part of a front that tells of its nodes, and builds their actions.
 
     Attributes:
-        scenario: The settings in force.
+        scenario, placement: Those in force; in a batch, the first environment's.
         num_nodes: How many nodes there are.
     """
 
-    _task: Task = v0
-
-    def _describe(
-        self, scenarios: Sequence[Scenario], keywords: Keywords
-    ) -> tuple[spaces.Box, spaces.Space]:
-        """Sets the scenario: of a batch's, the first. Returns one environment's two spaces."""
-        self._scenarios, scenario = tuple(scenarios), scenarios[0]
-        task, nodes = self._task, scenario.cluster.nodes
-        self.scenario, self.num_nodes, self._keywords = scenario, nodes, keywords
-        self._layout, self._env_id = layout_of(task, scenario), task.ID
-        observations = self._row_space() if keywords.observations == "rows" else self._flat_space()
-        mark(observations, task.ID, keywords)
-        actions: spaces.Space = spaces.Box(-1, 1, (nodes * task.NODE_ACTIONS,))
-        if keywords.actions == "discrete":
-            actions = spaces.MultiDiscrete(np.repeat(task.DISCRETE_SIZES, nodes))
-        self._spaces = observations, actions
-        return self._spaces
-
-    def _flat_space(self) -> spaces.Box:
-        bounds = np.empty((2, self._layout.size), np.float32)
-        names = self.cluster_features, self.node_features
-        for part, features in zip(self._layout.split(bounds), names, strict=True):
-            ranges = [self._task.FEATURE_RANGES.get(name, (0, 1)) for name in features]
-            part[0], part[1] = np.transpose(ranges)
-        return spaces.Box(*bounds)
-
-    def _row_space(self) -> spaces.Box:
-        high = np.full((self.num_nodes, len(self.row_features)), self._task.ROW_BOUND, np.float32)
-        low = -high
-        low[:, -3:], high[:, -3:] = (0, 0, -1), self.num_nodes
-        return spaces.Box(low, high)
+    def __init__(self, description: Description) -> None:
+        self.description, self.placement = description, description.placement
+        self.scenario, self.num_nodes = description.scenario, description.scenario.cluster.nodes
+        self._layout = layout_of(description.task, self.scenario)
 
     @property
     def cluster_features(self) -> tuple[str, ...]:
         """The names of the paper's seven features, in order."""
-        return self._task.CLUSTER_FEATURES
+        return self.description.task.CLUSTER_FEATURES
 
     @property
     def node_features(self) -> tuple[str, ...]:
         """The names of a node's features, in order."""
-        return self._task.NODE_FEATURES
+        return self.description.task.NODE_FEATURES
 
     @property
     def row_features(self) -> tuple[str, ...]:
         """The names of the columns under `observations="rows"`."""
-        return self._task.ROW_FEATURES
+        return self.description.task.ROW_FEATURES
 
     @property
     def graph(self) -> nx.Graph:
@@ -104,32 +121,26 @@ class ClusterView:
         lead = np.broadcast_shapes(
             np.shape(logits)[:-1], np.shape(power), np.shape(traffic_class), (self.num_nodes,)
         )
-        action = np.zeros((*lead, self._task.NODE_ACTIONS), np.float32)
+        action = np.zeros((*lead, self.description.task.NODE_ACTIONS), np.float32)
         action[..., :POWER], action[..., POWER] = logits, power
-        if self._task.NODE_ACTIONS > POWER + 1:
+        if "traffic_class" in self.description.entry.levers:
             action[..., POWER + 1] = traffic_class
         elif np.any(traffic_class):
-            raise InputError(f"{self._task.ID} has no traffic classes. Use ThunderfieldSite-v0.")
-        if self._keywords.actions == "nodes":
+            raise InputError(
+                f"{self.description.id} has no traffic classes. Use ThunderfieldSite-v0."
+            )
+        if self.description.keywords.actions == "nodes":
             return action.reshape(*lead[:-1], -1)
-        return self._task.as_discrete(action)
+        return self.description.task.as_discrete(action)
 
     def split_observation(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Views an observation as (..., stack, 7) and (..., nodes, stack, F), newest step first."""
-        if self._keywords.observations != "flat":
+        if self.description.keywords.observations != "flat":
             raise InputError(
                 "Under observations='rows' there is no stack to split. Pick columns by their "
                 "names, in row_features."
             )
         return self._layout.split(obs)
-
-
-def bare_view(task: Task, scenarios: Sequence[Scenario], keywords: Keywords) -> ClusterView:
-    """A description with no cluster behind it."""
-    view = ClusterView()
-    view._task = task
-    view._describe(scenarios, keywords)
-    return view
 
 
 def layout_of(task: Task, scenario: Scenario) -> Layout:
@@ -138,11 +149,12 @@ def layout_of(task: Task, scenario: Scenario) -> Layout:
     return Layout(scenario.cluster.nodes, scenario.control.stack, *widths)
 
 
-def parts_by_rack(view: ClusterView) -> dict[str, np.ndarray]:
+def parts_by_rack(description: Description) -> dict[str, np.ndarray]:
     """For each rack's agent, the indices that pick its part of the whole observation."""
+    view = ClusterView(description)
     racks = view.node_rack
     parts = [np.flatnonzero(racks == rack) for rack in np.unique(racks)]
-    if view._keywords.observations == "flat":
+    if description.keywords.observations == "flat":
         shared, by_node = view.split_observation(np.arange(view._layout.size))
         parts = [np.concatenate([shared.ravel(), by_node[nodes].ravel()]) for nodes in parts]
     return {f"rack_{rack}": part for rack, part in enumerate(parts)}

@@ -1,49 +1,39 @@
 """Comparing controllers and placements on the same episodes."""
 
 import os
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from tqdm.auto import tqdm
 
-from tf_gym.controllers.converted import Converted
-from tf_gym.envs.keywords import Keywords
 from tf_gym.evaluation import request
-from tf_gym.evaluation.comparison_folder import ComparisonFolder, claimed_folder
+from tf_gym.evaluation.comparison_folder import ComparisonFolder, claimed_folder, keyed
 from tf_gym.evaluation.episodes import episode_numbers
 from tf_gym.evaluation.parallel import check_workers
-from tf_gym.evaluation.request import STATIC, Controllers
-from tf_gym.evaluation.runner import Entry, Runner
+from tf_gym.evaluation.request import Controllers
+from tf_gym.evaluation.runner import Pair, Runner
 from tf_gym.evaluation.statistics import FEW_HISTORIES, summarize
+from tf_gym.ids.entry import Entry
+from tf_gym.ids.registry import entry_of
 from tf_gym.scenario.loading import ScenarioLike
 from tf_gym.scheduling.custom import settled
-from tf_gym.scheduling.pools import episode_pool
-from tf_gym.support import unset
-from tf_gym.tasks import site
-from tf_gym.tasks.ids import scenario_for, task_named
 
 if TYPE_CHECKING:
     import pandas as pd
 
-CONTROLLERS = ("static", "tuned", "dl-amcc", "ppo")
-SITE_CONTROLLERS = ("static", "tuned", "dl-amcc", "sb3-ppo")
-PLACEMENTS = ("tiresias", "hived")
-# How far the flat lines reach when no controller in the comparison was trained.
-DEFAULT_ENV_STEPS = 1_000_000
-
-Pair = tuple[str, str]
-
 
 def compare(
-    controllers: Controllers = CONTROLLERS,
+    controllers: Controllers | None = None,
     *,
-    scenario: ScenarioLike = unset.SCENARIO,
+    scenario: ScenarioLike | None = None,
     trace: str | os.PathLike[str] | None = None,
-    placements: Sequence[Any] | Mapping[str, Any] = PLACEMENTS,
-    baseline: str = STATIC,
+    placements: Sequence[Any] | Mapping[str, Any] | None = None,
+    baseline: str | None = None,
     episodes: int = 256,
     seed: int = 0,
     split: str = "test",
@@ -58,6 +48,8 @@ def compare(
     env: str | None = None,
 ) -> "pd.DataFrame":
     """Plays every controller under every placement on the same episodes.
+
+    For the controllers, scenario, placements and baseline, None stands for the id's default.
 
     Args:
         controllers: By label, what `load_controller` takes, or a list of those, one for each
@@ -74,75 +66,69 @@ def compare(
             anything, a new folder inside it is used. None saves nothing.
         workers: Processes on this machine.
         ray: The address of a Ray cluster to use instead.
-        on_progress: Is told the share done.
+        on_progress: Is told the share done. Without it, a long comparison shows a bar.
         wrappers: By label, a function that wraps the environment of that row.
         keywords: By label, that environment's `observations`, `actions`, `reward` and `hold`. An
             SB3 model knows its own, unless a wrapper replaced its observation space.
         allow_pickle: Whether to load SB3's zips, which can run any code.
         engine: `exact` or `averaged`, in place of the scenario's.
-        env: The environment id, by default `Thunderfield-v0`. Under `ThunderfieldSite-v0`, an unset
-            scenario or placement is that id's, and `sb3-ppo` takes `ppo`'s place among the rows.
+        env: The environment id, by default `Thunderfield-v0`.
 
     Returns:
         A row for each placement and controller; docs/comparing.md defines the columns. Its
         `attrs` hold `scenario` (the fingerprint), `split`, `seed`, `episodes`, `histories`,
-        `baseline`, `skipped` (a trace's unused jobs, by reason), `logdir` (the folder used), and
-        the DataFrames `per_episode` and `per_seed`.
+        `baseline`, `skipped` (a trace's unused jobs, by reason), `read_simulator` (the labels that
+        read or copied it), `logdir` (the folder used), and the DataFrames `per_episode` and
+        `per_seed`.
     """
     import pandas as pd
 
     from tf_gym.evaluation.details import Details, episode_details
 
-    task = task_named(env)
-    settings = scenario_for(task, scenario, trace, engine)
-    if task is site:
-        controllers = SITE_CONTROLLERS if controllers is CONTROLLERS else controllers
-        placements = [task.DEFAULTS.placement] if placements is PLACEMENTS else placements
+    entry = entry_of(env)
+    settings, kept = entry.load_scenario(scenario, trace, engine), entry.baseline
     numbers = episode_numbers(episodes, seed)
     check_workers(workers, ray)
-    shown, places = request.by_label(controllers), request.by_name(placements, "placements")
-    places = {name: settled(placement) for name, placement in places.items()}
-    baseline = request.label_of(baseline)
-    wrapped = request.for_labels(wrappers, "wrappers", shown)
-    asked = request.for_labels(keywords, "keywords", shown)
-    for values in asked.values():
-        request.check_keywords(values)
-    played = {STATIC: [STATIC], baseline: [baseline], **shown}
-    runner = Runner(settings, split, played, places, wrapped, asked, allow_pickle, task.ID)
+    shown = request.by_label(entry.compared if controllers is None else controllers, kept)
+    places = _placements(entry, placements)
+    baseline = request.label_of(kept if baseline is None else baseline)
+    wrapped = request.for_labels(wrappers, "wrappers", shown, kept)
+    asked = request.for_labels(keywords, "keywords", shown, kept)
+    played = {kept: [kept], baseline: [baseline], **shown}
+    runner = Runner(settings, split, played, places, wrapped, asked, allow_pickle, entry.id)
     wanted = [(placement, label) for placement in places for label in shown]
     # References go first, so that each later row is whole as soon as its episodes are.
-    first = (next(iter(places)), STATIC)
+    first = (next(iter(places)), kept)
     pairs = [first, *((p, label) for p in places for label in (baseline, *shown))]
     pairs = list(dict.fromkeys(pairs))
     # Building them all now finds a bad name or file before any time is spent.
-    built = [runner.build(entry)[1] for entry in runner.entries(pairs)]
+    runner.players(pairs)
+    fingerprint, histories = settings.fingerprint(), 0
 
-    pool = episode_pool(settings, places[first[0]], split)
-    histories = min(pool.histories, len(numbers))
-    _warn_if_few(histories, pool.histories)
-    scores = _Scores(baseline, first, settings.control.max_slowdown)
+    scores = _Scores(entry, baseline, first, settings.control.max_slowdown)
     with ExitStack() as stack:
         path = folder = None
         if logdir is not None:
             path = stack.enter_context(claimed_folder(Path(logdir)))
-            env_steps = max(map(_trained_steps, built)) or DEFAULT_ENV_STEPS
-            used = {label: _keywords(*runner.build(Entry(first[0], label, 0))) for label in played}
-            folder = ComparisonFolder(path, settings, split, int(seed), env_steps, used, task.ID)
-        finished = runner.play(pairs, numbers, workers, ray, on_progress)
+            folder = ComparisonFolder(path, runner, pairs, int(seed))
+        report = on_progress or stack.enter_context(_progress_bar())
+        finished = runner.play(pairs, numbers, workers, ray, report)
         for pair, table in stack.enter_context(closing(finished)):
+            histories = histories or _count_histories(table[0])
             fresh = scores.add(pair, table, wanted)
             if folder:
                 folder.save(_ordered(scores.tables, pairs), _ordered(scores.rows, wanted), fresh)
 
     frame = pd.DataFrame(_ordered(scores.rows, wanted).values())
     frame.attrs = {
-        "scenario": settings.fingerprint(),
+        "scenario": fingerprint,
         "split": split,
         "seed": int(seed),
         "episodes": len(numbers),
         "histories": histories,
         "baseline": baseline,
-        "skipped": dict(pool.skipped),
+        "skipped": dict(runner.player(first).env.skipped),
+        "read_simulator": sorted(runner.peeked),
         "logdir": path and str(path),
         "per_episode": episode_details(_ordered(scores.tables, pairs)),
         "per_seed": Details(list(scores.by_seed(wanted))),
@@ -153,12 +139,15 @@ def compare(
 class _Scores:
     """The episodes played so far, and the rows that they complete."""
 
-    def __init__(self, baseline: str, first: Pair, max_slowdown: float | None) -> None:
+    def __init__(
+        self, entry: Entry, baseline: str, first: Pair, max_slowdown: float | None
+    ) -> None:
+        self._entry = entry
         self._baseline, self._first, self._max_slowdown = baseline, first, max_slowdown or np.inf
         self.tables: dict[Pair, np.ndarray] = {}
         self.rows: dict[Pair, dict[str, Any]] = {}
 
-    def add(self, pair: Pair, table: np.ndarray, wanted: Sequence[Pair]) -> list[dict[str, Any]]:
+    def add(self, pair: Pair, table: np.ndarray, wanted: Sequence[Pair]) -> list[Pair]:
         """Takes a pair's (seeds, episodes). Returns the wanted rows that are now whole."""
         self.tables[pair] = table
         _warn_if_identical(pair, table)
@@ -169,7 +158,7 @@ class _Scores:
             and {key, (key[0], self._baseline), self._first} <= set(self.tables)
         }
         self.rows |= fresh
-        return list(fresh.values())
+        return list(fresh)
 
     def by_seed(self, wanted: Sequence[Pair]) -> Iterator[dict[str, Any]]:
         """A row for each training seed."""
@@ -178,44 +167,55 @@ class _Scores:
                 yield self._row(key, episodes, {"run": run})
 
     def _row(self, key: Pair, table: np.ndarray, runs: dict[str, int]) -> dict[str, Any]:
-        figures = summarize(table, self.tables[key[0], self._baseline], self.tables[self._first])
-        over = {
-            "over_budget_share": float((table["worst_job_slowdown"] > self._max_slowdown).mean())
-        }
-        return {"placement": key[0], "controller": key[1]} | figures | runs | over
+        references = self.tables[key[0], self._baseline], self.tables[self._first]
+        row = keyed(key) | summarize(table, *references, self._entry) | runs
+        if "worst_job_slowdown" in (table.dtype.names or ()):
+            over = table["worst_job_slowdown"] > self._max_slowdown
+            row["over_budget_share"] = float(over.mean())
+        return row
+
+
+def _placements(entry: Entry, given: Any) -> dict[str, Any]:
+    if not entry.placements:
+        return {"": entry.placement(given)}
+    named = request.by_name(entry.placements if given is None else given, "placements")
+    return {name: settled(placement) for name, placement in named.items()}
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[float], None]]:
+    """A bar on standard error, which a quick comparison never shows."""
+    shape = "Comparing: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+    # A log keeps every redrawing.
+    every_s = 0.2 if sys.stderr and sys.stderr.isatty() else 3
+    with tqdm(total=1000, bar_format=shape, delay=2, mininterval=every_s, leave=False) as bar:
+        yield lambda share: bar.update(int(1000 * share) - bar.n)
 
 
 def _ordered(values: Mapping[Pair, Any], order: Sequence[Pair]) -> dict[Pair, Any]:
     return {key: values[key] for key in order if key in values}
 
 
-def _trained_steps(controller: object) -> int:
-    """A trained controller's environment steps, by our name for them or by SB3's."""
-    return int(getattr(controller, "trained_steps", 0) or getattr(controller, "num_timesteps", 0))
-
-
-def _keywords(env: Any, controller: object) -> Keywords:
-    """Those that a controller runs with: its own if it converts, or else its environment's."""
-    return controller.keywords if isinstance(controller, Converted) else env.unwrapped._keywords
-
-
 def _warn_if_identical(pair: Pair, table: np.ndarray) -> None:
     if len({episodes.tobytes() for episodes in table}) < len(table):
         warnings.warn(
-            f"Some runs of {pair[1]!r} under {pair[0]} are identical, so its interval is too "
+            f"Some runs of {pair[1]!r} are identical, so its interval is too "
             "narrow. If they are `[lambda env: m for m in models]`, each lambda has the last "
             "model: pass the models themselves.",
             stacklevel=4,
         )
 
 
-def _warn_if_few(histories: int, available: int) -> None:
+def _count_histories(table: np.ndarray) -> int:
+    """How many are behind a table's episodes. It warns if they are few."""
+    histories = len(np.unique(table["history"]))
     if histories >= FEW_HISTORIES:
-        return
+        return histories
     cause = (
         "All episodes come from one history, which is too few for an interval."
         if histories == 1
         else f"The episodes come from only {histories} histories, so the intervals are rough."
     )
-    remedy = "Play more episodes." if available > histories else "Use a longer trace."
+    remedy = "Play more episodes." if histories == len(table) else "Use a longer trace."
     warnings.warn(f"{cause} {remedy}", stacklevel=3)
+    return histories

@@ -9,11 +9,9 @@ from typing import Any
 import numpy as np
 import tomlkit
 
-from tf_gym.envs.keywords import Keywords
-from tf_gym.evaluation.episodes import SUMS
-from tf_gym.evaluation.tensorboard import RunLabels, RunWriter, run_name
+from tf_gym.evaluation.runner import Pair, Runner
+from tf_gym.evaluation.tensorboard import RunWriter, labels_of, run_name
 from tf_gym.scenario.loading import as_plain_values
-from tf_gym.scenario.scenario import Scenario
 from tf_gym.support.errors import InputError
 from tf_gym.support.files import write_csv, write_text
 from tf_gym.support.folders import FolderInUseError, holds_anything, sole_writer
@@ -21,8 +19,8 @@ from tf_gym.support.version import __version__
 
 FORMAT_VERSION = 2
 _STAMP = ("format_version", "tf_gym_version", "scenario", "split", "seed")
-# Version 2 added these. They go last, so that version 1's columns keep their places.
-_SETUP = ("env", "engine", *Keywords._fields)
+# How far the flat lines reach when no controller in the comparison was trained.
+DEFAULT_ENV_STEPS = 1_000_000
 
 
 @contextmanager
@@ -42,63 +40,58 @@ def claimed_folder(logdir: Path) -> Iterator[Path]:
 
 
 class ComparisonFolder:
-    """Saves each row as it finishes, so that an interrupted comparison keeps it.
+    """Saves each row as it finishes, so that an interrupted comparison keeps it."""
 
-    Args:
-        env_steps: How far each row's flat line reaches.
-        keywords: Those that each label runs with.
-    """
-
-    def __init__(
-        self,
-        path: Path,
-        scenario: Scenario,
-        split: str,
-        seed: int,
-        env_steps: int,
-        keywords: Mapping[str, Keywords],
-        env: str,
-    ) -> None:
-        self._path, self._scenario, self._env_steps = path, scenario, env_steps
-        self._source = (scenario.fingerprint(), split, seed)
-        self._stamp = (FORMAT_VERSION, __version__, *self._source)
-        self._setup = {
-            label: (env, scenario.control.engine, *values) for label, values in keywords.items()
-        }
+    def __init__(self, path: Path, runner: Runner, pairs: Sequence[Pair], seed: int) -> None:
+        self._path, self._runner, self._seed = path, runner, seed
+        trained = (player.trained_steps for player in runner.players(pairs).values())
+        self._env_steps = max(trained) or DEFAULT_ENV_STEPS
+        values = (FORMAT_VERSION, __version__, runner.scenario.fingerprint(), runner.split, seed)
+        self._stamp = dict(zip(_STAMP, values, strict=True))
 
     def save(
         self,
-        tables: Mapping[tuple[str, str], np.ndarray],
-        rows: Mapping[tuple[str, str], Mapping[str, Any]],
-        fresh: Sequence[Mapping[str, Any]],
+        tables: Mapping[Pair, np.ndarray],
+        rows: Mapping[Pair, Mapping[str, Any]],
+        fresh: Sequence[Pair],
     ) -> None:
-        """Rewrites both CSVs, from what is keyed by placement and label, and draws fresh rows."""
+        """Rewrites both CSVs, and draws the fresh rows in TensorBoard."""
         if len(tables) == 1:
-            write_text(self._path / "scenario.toml", tomlkit.dumps(as_plain_values(self._scenario)))
-        write_csv(
-            self._path / "episodes.csv",
-            (*_STAMP, "placement", "controller", "run", *(SUMS.names or ()), *_SETUP),
+            settings = tomlkit.dumps(as_plain_values(self._runner.scenario))
+            write_text(self._path / "scenario.toml", settings)
+        episodes = (
             (
-                (*self._stamp, *key, run, *episode, *self._setup[key[1]])
-                for key, table in tables.items()
-                for run, episodes in enumerate(table.tolist())
-                for episode in episodes
-            ),
+                pair,
+                keyed(pair) | {"run": run} | dict(zip(table.dtype.names or (), one, strict=True)),
+            )
+            for pair, table in tables.items()
+            for run, outcomes in enumerate(table.tolist())
+            for one in outcomes
         )
+        self._write("episodes.csv", episodes)
         if fresh:
-            flat = [_flatten(row) for row in rows.values()]
-            lines = ((*self._stamp, *row.values(), *self._setup[row["controller"]]) for row in flat)
-            write_csv(self._path / "table.csv", (*_STAMP, *flat[0], *_SETUP), lines)
-        for row in fresh:
-            self._draw(row)
+            self._write("table.csv", ((pair, _flatten(row)) for pair, row in rows.items()))
+        for placement, label in fresh:
+            source, player = self._runner.source(placement), self._runner.player((placement, label))
+            folder = new_folder(self._path / (placement and run_name(placement)), run_name(label))
+            writer = RunWriter(folder, labels_of(source, label, self._seed, player.keywords))
+            writer.flat_line(rows[placement, label], self._env_steps)
 
-    def _draw(self, row: Mapping[str, Any]) -> None:
-        """Draws a row in TensorBoard as a flat line, for training runs to cross."""
-        label, placement = row["controller"], row["placement"]
-        folder = new_folder(self._path / run_name(placement), run_name(label))
-        writer = RunWriter(folder, RunLabels(label, placement, *self._source))
-        for env_steps in 0, self._env_steps:
-            writer.evaluation(row, env_steps)
+    def _write(self, name: str, lines: Iterator[tuple[Pair, dict[str, Any]]]) -> None:
+        # Version 2 added the set-up. It goes last, so that version 1's columns keep their places.
+        setup = {"env": self._runner.env, "engine": self._runner.scenario.control.engine}
+        whole = (
+            self._stamp | line | setup | self._runner.player(pair).keywords._asdict()
+            for pair, line in lines
+        )
+        first = next(whole)
+        rows = (list(line.values()) for line in itertools.chain([first], whole))
+        write_csv(self._path / name, list(first), rows)
+
+
+def keyed(pair: Pair) -> dict[str, Any]:
+    """The columns that say whose a line is."""
+    return ({"placement": pair[0]} if pair[0] else {}) | {"controller": pair[1]}
 
 
 def _flatten(row: Mapping[str, Any]) -> dict[str, Any]:

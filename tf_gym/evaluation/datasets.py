@@ -1,9 +1,12 @@
 """A controller's episodes as a Minari dataset, for offline learning."""
 
+import copy
 import re
 import shutil
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -12,7 +15,11 @@ import numpy as np
 from tf_gym.controllers.base import Predictor
 from tf_gym.evaluation.episodes import play_episodes
 from tf_gym.support.errors import InputError, missing_extra
+from tf_gym.support.files import append_bytes, cannot_write
 from tf_gym.support.folders import sole_writer
+
+# Room for what Minari and HDF5 keep besides the arrays.
+_SPARE_BYTES = 2**19
 
 
 def write_dataset(
@@ -44,6 +51,8 @@ def write_dataset(
                 f"{folder} already exists. Choose another --name, or run: minari delete {name}"
             )
         try:
+            # Minari would leave its index of the namespace cut short.
+            _check_room(folder)
             with warnings.catch_warnings():
                 # Minari asks for an author and a link, which only the user can give.
                 warnings.filterwarnings("ignore", "`.*` is set to None")
@@ -57,12 +66,23 @@ def write_dataset(
                     data_format="hdf5",
                 )
             for done, buffer in enumerate(_buffers(env, controller, episodes), 1):
+                # HDF5 crashes when a write fails. It writes over this padding, and cuts the rest.
+                size = _SPARE_BYTES + 2 * (buffer.observations.nbytes + buffer.actions.nbytes)
+                append_bytes(folder / "data" / "main_data.hdf5", bytes(size))
                 dataset.update_dataset_from_buffer([buffer])
                 on_progress(done / len(episodes))
         except Exception:
             shutil.rmtree(folder, ignore_errors=True)
             raise
     return str(folder)
+
+
+def _check_room(folder: Path) -> None:
+    try:
+        with tempfile.TemporaryFile(dir=folder.parent) as file:
+            file.write(bytes(_SPARE_BYTES))
+    except OSError as error:
+        raise cannot_write(folder, error) from error
 
 
 def _buffers(env: gym.Env, controller: Predictor, episodes: Sequence[int]) -> Iterator[Any]:
@@ -89,14 +109,17 @@ def _buffers(env: gym.Env, controller: Predictor, episodes: Sequence[int]) -> It
 
 
 class _Recorder(gym.Wrapper):
-    """Keeps the last episode."""
+    """Keeps the last episode, in copies, since a controller may write to its arrays."""
 
     def reset(self, **options: Any) -> Any:
         self.steps: list[tuple[Any, ...]] = []
         self.first = self.env.reset(**options)
-        return self.first
+        return copy.deepcopy(self.first)
 
     def step(self, action: Any) -> Any:
-        result = self.env.step(action)
-        self.steps.append((np.clip(action, -1, 1).astype(np.float32), *result))
-        return result
+        obs, *rest = self.env.step(action)
+        space = self.action_space
+        if isinstance(space, gym.spaces.Box):
+            action = np.clip(action, space.low, space.high)
+        self.steps.append((np.array(action, space.dtype), obs, *rest))
+        return obs.copy(), *rest

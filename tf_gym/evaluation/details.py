@@ -25,4 +25,5 @@ def episode_details(tables: Mapping[tuple[str, str], np.ndarray]) -> Details:
         for run, episodes in enumerate(table)
     }
     joined = pd.concat(keyed, names=["placement", "controller", "run", None])
-    return Details(joined.droplevel(-1).reset_index())
+    frame = joined.droplevel(-1).reset_index()
+    return Details(frame if frame["placement"].iloc[0] else frame.drop(columns="placement"))

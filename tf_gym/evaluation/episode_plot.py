@@ -1,8 +1,6 @@
 """One episode with and without control: bursts, regrouping and power over time."""
 
-import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -17,11 +15,8 @@ from tf_gym.controllers.loading import load_controller
 from tf_gym.envs.snapshot import CHOICE_COLOURS, take_snapshot
 from tf_gym.evaluation.episodes import play_episodes
 from tf_gym.support.errors import InputError
-from tf_gym.support.files import atomic_path
-from tf_gym.tasks.v0.features import NODE_FEATURES
 from tf_gym.telemetry.commands import POD_GROUP, RACK_GROUP
 
-FORMATS = (".png", ".svg", ".pdf")
 MAX_NODE_STEPS = 10_000_000
 Timeline = dict[str, np.ndarray]
 
@@ -30,10 +25,13 @@ _LABELLED_RACKS = 16
 _NODE_ROWS = ("wait_share", "limit", "occupied")
 
 
-def check_target(path: str | os.PathLike[str]) -> None:
-    """Refuses a file name whose format cannot be drawn."""
-    if Path(path).suffix.lower() not in FORMATS or Path(path).is_dir():
-        raise InputError(f"Cannot draw to {path}. Name a file that ends in {', '.join(FORMATS)}.")
+def plot_episode(
+    env: Any, controller: Predictor, episode: int, title: str, on_progress: Callable[[float], None]
+) -> tuple[Figure, dict[str, float]]:
+    """The figure of an episode, and its ratios against no control."""
+    without, ours = record_pair(env, controller, episode, on_progress)
+    ratios = {name: values[-1] for name, values in ratios_so_far(ours).items()}
+    return draw_pair(env, without, ours, title), ratios
 
 
 def record_pair(
@@ -73,7 +71,7 @@ class _Recorder(gym.Wrapper):
     def step(self, action: Any) -> Any:
         obs, *_, info = result = self.env.step(action)
         newest = self._view.split_observation(obs)[1][:, 0]
-        row = {name: newest[:, NODE_FEATURES.index(name)].copy() for name in _NODE_ROWS}
+        row = {name: newest[:, self._view.node_features.index(name)].copy() for name in _NODE_ROWS}
         self.rows.append(info | row | {"choice": take_snapshot(self._view).choice})
         self._on_step(len(self.rows))
         return result
@@ -92,13 +90,13 @@ def ratios_so_far(timeline: Timeline) -> dict[str, np.ndarray]:
     }
 
 
-def draw_pair(view: Any, without: Timeline, ours: Timeline, name: str, about: str) -> Figure:
-    """Draws what `record_pair` returned, for a controller called `name`."""
+def draw_pair(view: Any, without: Timeline, ours: Timeline, title: str) -> Figure:
+    """Draws what `record_pair` returned."""
     step_s = view.scenario.control.step_s
     times_s = step_s * np.arange(1, len(ours["energy_j"]) + 1)
     figure = Figure(figsize=(12, 7.5), layout="constrained")
     (plain, controlled), (groups, limits), (power, score) = figure.subplots(3, 2, sharex=True)
-    figure.suptitle(f"{name} against no control: {about}", parse_math=False)
+    figure.suptitle(title, parse_math=False)
 
     def nodes_over_time(axes: Axes, timeline: Timeline, key: str, **colours: Any) -> Any:
         cells = np.ma.masked_where(timeline["occupied"] == 0, timeline[key]).T
@@ -135,12 +133,6 @@ def draw_pair(view: Any, without: Timeline, ours: Timeline, name: str, about: st
     for axes in figure.axes:
         axes.set_title(axes.get_title("left"), loc="left", fontsize=11)
     return figure
-
-
-def save_figure(figure: Figure, path: str | os.PathLike[str]) -> None:
-    """Writes a figure atomically, in the format that its suffix names."""
-    with atomic_path(Path(path)) as scratch:
-        figure.savefig(scratch, dpi=100)
 
 
 def _draw_score(axes: Axes, times_s: np.ndarray, ratios: dict[str, np.ndarray]) -> None:

@@ -1,22 +1,13 @@
 """Playing episodes with a controller, and keeping each one's sums."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tf_gym.controllers.base import Predictor, ask
-from tf_gym.envs.batch import Batch
-from tf_gym.envs.simulation import episodes_of
+from tf_gym.controllers.base import ask
 from tf_gym.support.errors import InputError
-from tf_gym.support.records import with_attributes
-from tf_gym.tasks.scoreboard import SUMMED, worst_slowdown
 
-# `baseline_*` and `worst_job_slowdown` are against the twin, which has no control.
-SUMS = np.dtype(
-    [("episode", "i8"), ("history", "i8")]
-    + [(name, "f8") for name in (*SUMMED, "worst_job_slowdown")]
-)
 MAX_EPISODES = 1_000_000
 MAX_SEED = 2**31 - 1
 # A prime above `MAX_EPISODES`: seeds share no episode, and start at other moments of a history.
@@ -34,38 +25,40 @@ def episode_numbers(count: int, seed: int = 0) -> range:
     return range(first, first + count)
 
 
-def play_episodes(env: Any, controller: Predictor, episodes: Sequence[int]) -> np.ndarray:
+def play_episodes(env: Any, controller: Any, episodes: Sequence[int]) -> np.ndarray:
     """Plays whole episodes, calling `predict` as SB3 does but with one observation at a time.
 
     Args:
         env: A single Thunderfield environment, wrapped or not.
-        controller: Built for `env`.
+        controller: Built for `env`. A row of the id's own kind may `play` episodes itself.
         episodes: Their numbers in the pool, as from `episode_numbers`.
 
     Returns:
-        A `SUMS` record for each episode.
+        A record of each episode's outcome. It comes from the simulator and not from `info`, which
+        a wrapper could change.
     """
-    batch, records = episodes_of(env), []
+    if not hasattr(controller, "predict"):
+        return _as_table([controller.play(episode) for episode in episodes])
+    front, outcomes = env.unwrapped, []
     for episode in episodes:
         # So that even a controller that samples its actions repeats itself.
         env.action_space.seed(int(episode))
         obs, _ = env.reset(options={"episode": episode})
-        state, first, over, loads = None, True, False, batch.loads
-        while not over:
+        state, first, over, resets = None, True, False, front.resets
+        while not over and front.resets == resets:
             action, state = ask(controller, obs, state, first)
             obs, _, terminated, truncated, _ = env.step(action)
             first, over = False, terminated or truncated
-            if batch.loads != loads:
-                break
-        if batch.loads != loads or not batch.has_played(0, episode):
+        outcome = front.outcome()
+        if front.resets != resets or not outcome or outcome["episode"] != episode:
             raise InputError(
                 f"Episode {episode} was not played once from start to end, so it cannot be paired "
                 "with the others. A controller must not reset its environment: let it plan on "
                 "env.unwrapped.fork(seed). A wrapper must pass on reset's options, and not end "
                 "early."
             )
-        records.append(_record(batch, 0, episode))
-    return np.array(records, SUMS)
+        outcomes.append(outcome)
+    return _as_table(outcomes)
 
 
 def play_together(envs: Any, predict: Callable[..., Any], episodes: Sequence[int]) -> np.ndarray:
@@ -76,11 +69,9 @@ def play_together(envs: Any, predict: Callable[..., Any], episodes: Sequence[int
         actions, state = predict(obs, state=state, episode_start=starts, deterministic=True)
         obs, _, _, truncated, _ = envs.step(actions)
         starts, over = truncated, truncated.all()
-    return np.array([_record(episodes_of(envs), *pair) for pair in enumerate(episodes)], SUMS)
+    return _as_table([envs.outcome(index) for index in range(len(episodes))])
 
 
-def _record(batch: Batch, index: int, episode: int) -> tuple[float, ...]:
-    """An episode's sums, from the simulator and not from `info`, which a wrapper could change."""
-    board = batch.board(index)
-    worst = worst_slowdown(with_attributes(board))
-    return episode, batch.history_of(episode), *board["episode"].item(), worst
+def _as_table(outcomes: Sequence[Mapping[str, float]]) -> np.ndarray:
+    kinds = [(name, "i8" if name in ("episode", "history") else "f8") for name in outcomes[0]]
+    return np.array([tuple(one[name] for name, _ in kinds) for one in outcomes], kinds)

@@ -1,51 +1,86 @@
-"""A controller's row over the three tasks of `ThunderfieldSite-v0`."""
+"""Controllers' scores over an id's tasks, ranked by that id's rules."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 from tf_gym.evaluation.comparison import compare
 from tf_gym.evaluation.request import Controllers
-from tf_gym.tasks import site
-
-PRESETS = ("contended", "llm", "capped")
-_FIGURES = ("edp_ratio", "edp_ci95", "worst_job_slowdown", "throughput_ratio", "over_budget_share")
+from tf_gym.ids.entry import Entry
 
 
 def score(
-    controllers: Controllers, on_progress: Callable[[float], None], **options: Any
+    entry: Entry, controllers: Controllers, on_progress: Callable[[float], None], **options: Any
 ) -> list[dict[str, Any]]:
-    """Compares on each task, with `compare`'s `options`. Returns a row for each controller."""
-    rows: dict[str, dict[str, Any]] = {}
-    for done, preset in enumerate(PRESETS):
-        report = functools.partial(_report_part, on_progress, done)
-        table = compare(controllers, env=site.ID, scenario=preset, on_progress=report, **options)
+    """Compares on each task, with `compare`'s `options`. Returns a row for each controller.
+
+    A row has each task's row of `compare`, with `valid`, under the preset's name. Its `score` is
+    the geometric mean of their EDP ratios. Its `rank` is None unless every task is valid and the
+    controller left the simulator alone.
+    """
+    board, rows = entry.leaderboard, dict[str, dict[str, Any]]()
+    for done, preset in enumerate(board.presets):
+        table = compare(
+            controllers,
+            env=entry.id,
+            scenario=preset,
+            placements=entry.placements[:1] or None,
+            on_progress=functools.partial(_report_part, on_progress, done, len(board.presets)),
+            **options,
+        )
         for found in table.to_dict("records"):
-            row = rows.setdefault(found["controller"], {"controller": found["controller"]})
-            row["runs"], row[preset] = found["runs"], {name: found[name] for name in _FIGURES}
+            label, runs = found.pop("controller"), found.pop("runs")
+            row = rows.setdefault(
+                label, {"controller": label, "runs": runs, "reads_simulator": False}
+            )
+            row["reads_simulator"] |= label in table.attrs["read_simulator"]
+            valid = bool(board.is_valid(found))
+            row[preset] = found | {"scenario": table.attrs["scenario"], "valid": valid}
     for row in rows.values():
-        tasks = [row[preset] for preset in PRESETS]
-        row["worst_job_slowdown"] = max(task["worst_job_slowdown"] for task in tasks)
-        row["budget_kept_share"] = 1 - sum(task["over_budget_share"] for task in tasks) / len(tasks)
-        row["work_under_cap"] = row["capped"]["throughput_ratio"]
+        tasks = {preset: row[preset] for preset in board.presets}
+        row["score"] = math.prod(task["edp_ratio"] for task in tasks.values()) ** (1 / len(tasks))
+        row["valid"] = all(task["valid"] for task in tasks.values())
+        row |= board.overall(tasks)
+    ranked = [row["score"] for row in rows.values() if _is_ranked(row)]
+    for row in rows.values():
+        row["rank"] = 1 + sum(other < row["score"] for other in ranked) if _is_ranked(row) else None
     return list(rows.values())
 
 
-def cells(rows: list[dict[str, Any]]) -> tuple[list[str], list[list[str]]]:
-    """The header and the lines of a table of rows."""
-    header = ["controller", *(f"EDP, {preset}" for preset in PRESETS)]
+def cells(entry: Entry, rows: list[dict[str, Any]]) -> tuple[list[str], list[list[str]]]:
+    """The header and the lines of a table of rows, with the ranked ones first."""
+    presets = entry.leaderboard.presets
+    more = list(entry.leaderboard.overall({preset: rows[0][preset] for preset in presets}))
     lines = [
         [
+            str(row["rank"] or "unranked"),
             row["controller"],
-            *(f"{row[preset]['edp_ratio']:.3f}" for preset in PRESETS),
-            f"{row['worst_job_slowdown']:.3f}",
-            f"{row['budget_kept_share']:.1%}",
-            f"{row['work_under_cap']:.3f}",
+            f"{row['score']:.3f}",
+            *(_with_interval(row[preset]) for preset in presets),
+            *(f"{row[name]:.3f}" for name in more),
+            _marks(row, presets),
         ]
-        for row in rows
+        for row in sorted(rows, key=lambda row: (row["rank"] is None, row["score"]))
     ]
-    return [*header, "worst job", "budget kept", "work under the cap"], lines
+    tasks, others = (f"EDP, {name}" for name in presets), (name.replace("_", " ") for name in more)
+    return ["rank", "controller", "score", *tasks, *others, "marks"], lines
 
 
-def _report_part(report: Callable[[float], None], done: int, share: float) -> None:
-    report((done + share) / len(PRESETS))
+def _is_ranked(row: dict[str, Any]) -> bool:
+    return row["valid"] and not row["reads_simulator"]
+
+
+def _with_interval(task: dict[str, Any]) -> str:
+    low, high = task["edp_ci95"]
+    return f"{task['edp_ratio']:.3f}" + ("" if math.isnan(low) else f" ({low:.3f} to {high:.3f})")
+
+
+def _marks(row: dict[str, Any], presets: tuple[str, ...]) -> str:
+    invalid = ", ".join(preset for preset in presets if not row[preset]["valid"])
+    marks = invalid and f"invalid on {invalid}", row["reads_simulator"] and "reads the simulator"
+    return "; ".join(filter(None, marks))
+
+
+def _report_part(report: Callable[[float], None], done: int, parts: int, share: float) -> None:
+    report((done + share) / parts)

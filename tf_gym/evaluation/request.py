@@ -6,7 +6,6 @@ from typing import Any
 
 from tf_gym.controllers.loading import ControllerLike
 from tf_gym.controllers.models import ModelFactory, is_model
-from tf_gym.envs.keywords import Keywords
 from tf_gym.support.errors import InputError, unknown
 from tf_gym.support.references import name_of
 
@@ -14,8 +13,8 @@ Controllers = Mapping[str, ControllerLike | Sequence[ControllerLike]] | Sequence
 STATIC = "static"
 
 
-def by_label(controllers: Controllers) -> dict[str, list[Any]]:
-    """Each label's controllers, one for each training seed."""
+def by_label(controllers: Controllers, kept: str = STATIC) -> dict[str, list[Any]]:
+    """Each label's controllers, one for each training seed. The label `kept` is the baseline's."""
     if not isinstance(controllers, Mapping):
         controllers = {label_of(controller): controller for controller in _listed(controllers)}
     # A whole SB3 model holds open files, and so could not be sent to a worker.
@@ -25,8 +24,8 @@ def by_label(controllers: Controllers) -> dict[str, list[Any]]:
     }
     if not runs or not all(runs.values()):
         raise InputError("There is nothing to compare. Give at least one controller for a label.")
-    if runs.get(STATIC, [STATIC]) != [STATIC]:
-        raise InputError("The label 'static' is kept for no control. Choose another.")
+    if runs.get(kept, [kept]) != [kept]:
+        raise InputError(f"The label {kept!r} is kept for no control. Choose another.")
     return runs
 
 
@@ -57,27 +56,20 @@ def by_name(given: Any, kind: str) -> dict[str, Any]:
     return named
 
 
-def for_labels(given: Any, argument: str, labels: Mapping[str, Any]) -> dict[str, Any]:
+def for_labels(given: Any, argument: str, labels: Mapping[str, Any], kept: str) -> dict[str, Any]:
     """An argument that holds something for some of the labels."""
     if given is not None and not isinstance(given, Mapping):
         raise InputError(
             f"{argument} is a dict by label, such as {{'mine': ...}}, not {given!r:.60}."
         )
     for label in given or {}:
-        if label == STATIC:
+        if label == kept:
             raise InputError(
-                f"'static' is no control, and takes no {argument}. Give it another label."
+                f"{kept!r} is no control, and takes no {argument}. Give it another label."
             )
         if label not in labels:
             raise unknown(f"label in {argument},", label, labels)
     return dict(given or {})
-
-
-def check_keywords(values: Mapping[str, Any]) -> None:
-    """Raises unless these are some of the four."""
-    for name in values:
-        if name not in Keywords._fields:
-            raise unknown("keyword", name, Keywords._fields)
 
 
 def _listed(given: Any) -> list[Any]:

@@ -4,31 +4,21 @@ from collections import defaultdict
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from tf_gym.controllers.base import Predictor, ask
-from tf_gym.controllers.loading import ControllerLike, find_factory, load_controller
-from tf_gym.controllers.models import ModelFactory, is_model, saw_normalised
-from tf_gym.envs.keywords import Keywords
-from tf_gym.envs.site import single_front
-from tf_gym.evaluation.episodes import play_episodes
+from tf_gym.controllers.loading import ControllerLike
 from tf_gym.evaluation.parallel import as_finished
+from tf_gym.evaluation.player import MOST_TOGETHER, Player, Source
+from tf_gym.ids.registry import register, registration_of
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.support.errors import InputError
-from tf_gym.tasks.ids import task_named
 
 # Small enough to keep workers evenly busy, and large enough to repay building a controller.
 _EPISODES_A_TASK = 8
-
-
-class Entry(NamedTuple):
-    """One controller under one placement. `run` counts the training seeds behind a label."""
-
-    placement: str
-    label: str
-    run: int
+# A placement's name, which is empty for an id that takes none, and a controller's label.
+Pair = tuple[str, str]
 
 
 @dataclass
@@ -36,11 +26,11 @@ class Runner:
     """Environments and controllers, each built once in a process.
 
     Attributes:
-        controllers: For each label, what `load_controller` takes, once for each training seed.
+        controllers: For each label, what `Player` takes, once for each training seed.
         placements: What the names of users' own placements stand for.
-        wrappers: For some labels, what wraps their environment.
-        keywords: For some labels, their environment's. They go over an SB3 model's own.
+        wrappers, keywords: For some labels, what `Player` takes.
         env: The environment id.
+        peeked: The labels that have read or copied the simulator so far.
     """
 
     scenario: Scenario
@@ -51,88 +41,75 @@ class Runner:
     keywords: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     allow_pickle: bool = False
     env: str | None = None
-    _built: dict[Entry, tuple[Any, Predictor]] = field(default_factory=dict)
+    peeked: set[str] = field(default_factory=set)
+    _players: dict[tuple[Pair, int], Player] = field(default_factory=dict)
 
-    def entries(self, pairs: Sequence[tuple[str, str]]) -> list[Entry]:
-        """The entries behind pairs of a placement and a label."""
-        return [
-            Entry(placement, label, run)
-            for placement, label in pairs
-            for run in range(len(self.controllers[label]))
-        ]
+    def source(self, placement: str) -> Source:
+        """Where the episodes under a placement come from."""
+        place = self.placements.get(placement, placement)
+        return Source(registration_of(self.env).id, self.scenario, place, self.split)
 
-    def build(self, entry: Entry) -> tuple[Any, Predictor]:
-        """An entry's environment, in any wrapper, and its controller."""
-        if entry not in self._built:
-            self._built[entry] = self._build(entry)
-        return self._built[entry]
+    def player(self, pair: Pair, run: int = 0) -> Player:
+        """That of one of a label's training seeds, under a placement."""
+        if (pair, run) not in self._players:
+            placement, label = pair
+            self._players[pair, run] = Player(
+                self.source(placement),
+                self.controllers[label][run],
+                self.keywords.get(label),
+                self.wrappers.get(label),
+                self.allow_pickle,
+            )
+        return self._players[pair, run]
+
+    def players(self, pairs: Sequence[Pair]) -> dict[tuple[Pair, int], Player]:
+        """All that are behind some pairs, by pair and training seed."""
+        runs = ((pair, run) for pair in pairs for run in range(len(self.controllers[pair[1]])))
+        return {key: self.player(*key) for key in runs}
 
     def play(
         self,
-        pairs: Sequence[tuple[str, str]],
+        pairs: Sequence[Pair],
         episodes: range,
         workers: int,
         ray_address: str | None,
         on_progress: Callable[[float], None] | None,
-    ) -> Generator[tuple[tuple[str, str], np.ndarray], None, None]:
+    ) -> Generator[tuple[Pair, np.ndarray], None, None]:
         """Yields each pair as it finishes, with its table, (seeds, episodes)."""
-        starts = range(0, len(episodes), _EPISODES_A_TASK)
-        blocks = [episodes[start : start + _EPISODES_A_TASK] for start in starts]
-        entries = self.entries(pairs)
-        tasks = [(entry, block) for entry in entries for block in blocks]
-        if workers != 1 or ray_address:
-            self._warm_up(entries, episodes[0])
-        parts: dict[tuple[str, str], dict[int, np.ndarray]] = defaultdict(dict)
+        tasks = []
+        for (pair, run), player in self.players(pairs).items():
+            size = MOST_TOGETHER if player.together else _EPISODES_A_TASK
+            tasks += [(pair, run, episodes[i : i + size]) for i in range(0, len(episodes), size)]
+            if workers != 1 or ray_address:
+                player.warm_up(episodes[0])
+        parts: dict[Pair, dict[int, np.ndarray]] = defaultdict(dict)
+        left = {pair: len(episodes) * len(self.controllers[pair[1]]) for pair in pairs}
+        total = sum(left.values())
         with closing(as_finished(self._play_block, tasks, workers, ray_address)) as finished:
-            for done, (index, table) in enumerate(finished, 1):
-                placement, label, _ = tasks[index][0]
-                found, runs = parts[placement, label], len(self.controllers[label])
-                found[index] = table
-                if len(found) == runs * len(blocks):
-                    whole = np.concatenate([found[key] for key in sorted(found)])
-                    yield (placement, label), whole.reshape(runs, -1)
+            for index, (table, peeked) in finished:
+                pair = tasks[index][0]
+                parts[pair][index] = table
+                left[pair] -= len(table)
+                self.peeked.update([pair[1]] * peeked)
+                if not left[pair]:
+                    whole = np.concatenate([part for _, part in sorted(parts.pop(pair).items())])
+                    yield pair, whole.reshape(-1, len(episodes))
                 if on_progress:
-                    on_progress(done / len(tasks))
+                    on_progress(1 - sum(left.values()) / total)
 
-    def _build(self, entry: Entry) -> tuple[Any, Predictor]:
-        given, wrap = self.controllers[entry.label][entry.run], self.wrappers.get(entry.label)
-        factory = find_factory(given, self.allow_pickle)
-        asked = self.keywords.get(entry.label, {})
-        keywords = Keywords(reward=task_named(self.env).DEFAULTS.reward)._replace(**asked)
-        if isinstance(factory, ModelFactory):
-            given = factory = factory.with_keywords(asked)
-            keywords = factory.keywords
-        placement = self.placements.get(entry.placement, entry.placement)
-        env = plain = single_front(self.env)(
-            self.scenario, placement, None, self.split, **keywords._asdict()
-        )
-        if wrap:
-            env = wrap(plain)
-            if getattr(env, "unwrapped", None) is not plain:
-                raise InputError(
-                    f"The wrapper of {entry.label!r} must return the environment that it is given, "
-                    "inside Gymnasium wrappers. For other keywords, use compare's keywords."
-                )
-        controller = load_controller(given, env)
-        if not wrap and is_model(controller) and saw_normalised(controller):
-            raise InputError(
-                f"{entry.label!r} was trained on normalised observations. Pass "
-                "tf_gym.sb3.as_controller(model, normalize=...), which normalises them."
-            )
-        return env, controller
-
-    def _warm_up(self, entries: Sequence[Entry], episode: int) -> None:
-        """Compiles the kernels here, once, so that workers find them in the cache."""
-        for env, controller in map(self.build, entries):
-            obs, _ = env.reset(options={"episode": episode})
-            ask(controller, obs, None, True)
-
-    def _play_block(self, task: tuple[Entry, range]) -> np.ndarray:
-        entry, episodes = task
+    def _play_block(self, task: tuple[Pair, int, range]) -> tuple[np.ndarray, bool]:
+        (placement, label), run, episodes = task
         try:
-            return play_episodes(*self.build(entry), episodes)
+            player = self.player((placement, label), run)
+            return player.play(episodes), player.env.unwrapped.peeked
         except InputError as error:
-            raise InputError(f"{entry.label!r} under {entry.placement}: {error}") from error
+            where = f" under {placement}" if placement else ""
+            raise InputError(f"{label!r}{where}: {error}") from error
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_built": {}}
+        return vars(self) | {"_players": {}, "registration": registration_of(self.env)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A worker has not run the line that registers a user's own id.
+        register(*state.pop("registration"))
+        vars(self).update(state)

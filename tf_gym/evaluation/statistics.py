@@ -5,9 +5,13 @@ A table is what `play_episodes` returns, (episodes,), or one such for each train
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from tf_gym.ids.entry import Entry
+from tf_gym.ids.registry import entry_of
 
 RESAMPLES = 4000
 # With fewer histories than this, an interval leans on their spread being roughly normal.
@@ -24,8 +28,10 @@ class Estimate(NamedTuple):
     high: float
 
 
-def paired_edp(ours: np.ndarray, theirs: np.ndarray, energy: str = "energy_j") -> Estimate:
-    """One table's energy-delay product for equal work over another's, on the same episodes.
+def paired_edp(
+    ours: np.ndarray, theirs: np.ndarray, edp: Mapping[str, float] | None = None
+) -> Estimate:
+    """One table's energy-delay product over another's, on the same episodes.
 
     Episodes of one history are not independent, so the bootstrap draws whole histories, the same
     for both tables. The spread between training seeds is added as a Student's t, because
@@ -34,8 +40,9 @@ def paired_edp(ours: np.ndarray, theirs: np.ndarray, energy: str = "energy_j") -
     Args:
         ours: The controller's table.
         theirs: The baseline's.
-        energy: `energy_j`, or `gpu_energy_j` for the GPUs alone.
+        edp: The exponent of each sum in the product; by default, `Thunderfield-v0`'s.
     """
+    edp = edp or entry_of(None).edp
     ours, theirs = np.atleast_2d(ours, theirs)
     if not np.array_equal(ours["episode"][0], theirs["episode"][0]):
         raise ValueError("A paired ratio needs both tables to hold the same episodes, in order.")
@@ -43,14 +50,17 @@ def paired_edp(ours: np.ndarray, theirs: np.ndarray, energy: str = "energy_j") -
         return Estimate(1.0, 1.0, 1.0)
     _, history = np.unique(ours["history"][0], return_inverse=True)
     histories = int(history.max()) + 1
-    # Each is (seeds, 2, histories): energy, then work.
+    # Each is (seeds, factors, histories).
     sides = [
-        np.array([[np.bincount(history, run[key]) for key in (energy, "work_gpu_s")] for run in t])
+        np.array([[np.bincount(history, run[key]) for key in edp] for run in t])
         for t in (ours, theirs)
     ]
 
+    def log_edp(sums: np.ndarray) -> np.ndarray:
+        return np.array(list(edp.values())) @ np.log(sums + _TINY)
+
     def log_ratio(weights: np.ndarray) -> np.ndarray:
-        top, bottom = (_log_edp(side.mean(0) @ weights) for side in sides)
+        top, bottom = (log_edp(side.mean(0) @ weights) for side in sides)
         return top - bottom
 
     centre = float(log_ratio(np.ones(histories)))
@@ -63,38 +73,27 @@ def paired_edp(ours: np.ndarray, theirs: np.ndarray, energy: str = "energy_j") -
     errors = (log_ratio(weights) - centre) * widening
     for side in sides:
         if (seeds := len(side)) > 1:
-            deviation = _log_edp(side.sum(-1).T).std(ddof=1)
+            deviation = log_edp(side.sum(-1).T).std(ddof=1)
             errors += deviation / math.sqrt(seeds) * random.standard_t(seeds - 1, RESAMPLES)
     low, high = np.exp(centre + np.percentile(errors, [2.5, 97.5]))
     return Estimate(math.exp(centre), float(low), float(high))
 
 
-def summarize(ours: np.ndarray, baseline: np.ndarray, first: np.ndarray) -> dict[str, object]:
+def summarize(
+    ours: np.ndarray, baseline: np.ndarray, first: np.ndarray, entry: Entry | None = None
+) -> dict[str, Any]:
     """A row of a comparison.
 
     Args:
         ours: The controller's table.
         baseline: The baseline controller's, under the same placement.
-        first: `static`'s, under the first placement.
+        first: That of the id's own baseline, under the first placement.
+        entry: The id's; by default, `Thunderfield-v0`'s.
     """
-    edp, vs_first = paired_edp(ours, baseline), paired_edp(ours, first)
-    energy, work = (
-        float((ours[key].mean() + _TINY) / (baseline[key].mean() + _TINY))
-        for key in ("energy_j", "work_gpu_s")
-    )
-    return {
-        "edp_ratio": edp.value,
-        "edp_ci95": [edp.low, edp.high],
-        "edp_vs_first": vs_first.value,
-        "edp_vs_first_ci95": [vs_first.low, vs_first.high],
-        "gpu_edp_ratio": paired_edp(ours, baseline, "gpu_energy_j").value,
-        "energy_per_work_ratio": energy / work,
-        "throughput_ratio": work,
-        "worst_job_slowdown": float(np.percentile(ours["worst_job_slowdown"], 95)),
-        "burst_share": float(ours["waited_gpu_s"].sum() / (ours["held_gpu_s"].sum() + _TINY)),
-    }
-
-
-def _log_edp(sums: np.ndarray) -> np.ndarray:
-    energy, work = np.log(sums + _TINY)
-    return energy - 2 * work
+    entry = entry or entry_of(None)
+    edp, *interval = paired_edp(ours, baseline, entry.edp)
+    row = {"edp_ratio": edp, "edp_ci95": interval}
+    if entry.placements:
+        edp, *interval = paired_edp(ours, first, entry.edp)
+        row |= {"edp_vs_first": edp, "edp_vs_first_ci95": interval}
+    return row | entry.pool(ours, baseline)

@@ -11,8 +11,6 @@ from tf_gym.envs.remote import RemoteFront
 from tf_gym.live.mirror import Mirror
 from tf_gym.live.survey import Survey, Targets
 from tf_gym.scenario.scenario import Scenario
-from tf_gym.tasks import v0
-from tf_gym.tasks.task import Task
 from tf_gym.telemetry.readings import Telemetry
 
 
@@ -37,12 +35,12 @@ class Decider:
         self,
         scenario: Scenario,
         controller: ControllerLike,
-        task: Task = v0,
+        env: str | None = None,
         allow_pickle: bool = False,
     ) -> None:
         self._mirror = Mirror(scenario)
         slots = len(Telemetry(self._mirror.telemetry).slot)
-        self._front = RemoteFront(scenario, slots, task)
+        self._front = RemoteFront(scenario, slots, env)
         self._controller = load_controller(controller, self._front, allow_pickle=allow_pickle)
         self._state: Any = None
         self._first = True

@@ -149,8 +149,7 @@ def _check_controllers(setup: Setup, plan: Plan) -> bool:
     """Fails on a controller that does not load, before any work. Returns if one acts each step."""
     names = [name for name in plan.controllers if name != STATIC]
     built = {
-        name: plan.controller(name, ReplayedCluster(setup.scenario, task=plan.task))
-        for name in names
+        name: plan.controller(name, ReplayedCluster(setup.scenario, env=plan.env)) for name in names
     }
     stepping = [name for name in names if not getattr(built[name], "acts_only_at_launch", False)]
     span_s = (setup.jobs["submit_s"] + setup.jobs["duration_s"]).max()

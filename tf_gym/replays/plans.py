@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 from tf_gym.controllers.loading import load_controller
 from tf_gym.envs.replayed import ReplayedCluster
 from tf_gym.evaluation.request import STATIC, by_label, by_name
+from tf_gym.ids.registry import entry_of
 from tf_gym.replays.guesses import Guess
 from tf_gym.replays.replanning import Replanner
 from tf_gym.replays.schedulers import find_scheduler
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.support.errors import InputError
-from tf_gym.tasks.ids import task_named
-from tf_gym.tasks.task import Task
 
 TUNED, POWER_ONLY = "tuned", "power-only"
 
@@ -55,7 +54,7 @@ class Plan:
         shortcuts: bool = True,
         env: str | None = None,
     ) -> None:
-        self._env = task_named(env).ID
+        self.env = entry_of(env).id
         self.schedulers = by_name(schedulers, "schedulers")
         given = [STATIC if nominal else TUNED] if controllers is None else controllers
         self.controllers = {label: _one(label, runs) for label, runs in by_label(given).items()}
@@ -73,11 +72,6 @@ class Plan:
                 "--nominal keeps every job's duration, so no controller or cap has anything to "
                 "change. Leave out --nominal, or --controllers and --caps."
             )
-
-    @property
-    def task(self) -> Task:
-        """That of the id. It is looked up, since a module cannot be sent to a worker."""
-        return task_named(self._env)
 
     @property
     def has_controller(self) -> bool:

@@ -67,7 +67,7 @@ class Runner(NamedTuple):
         scheduler, scenario, effort = make(setup), setup.scenario, self.effort
         keys = _link_keys(build_fabric(scenario.cluster), used)
         cluster = ReplayedCluster(
-            scenario, self.seed, scheduler.jobs_per_gpu, keys, metered=True, task=self.plan.task
+            scenario, self.seed, scheduler.jobs_per_gpu, keys, metered=True, env=self.plan.env
         )
         if cap_w := self.plan.caps_w.get(case.controller):
             cluster.simulator.set_limits(clipped_cap_w(cap_w, scenario))

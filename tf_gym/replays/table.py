@@ -6,13 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tf_gym.ids.registry import entry_of
 from tf_gym.replays import cases
 from tf_gym.replays.jobs import Selection
 from tf_gym.replays.outputs import Outputs
 from tf_gym.replays.tariff import Tariff
 from tf_gym.scenario.loading import ScenarioLike
-from tf_gym.support.unset import SCENARIO
-from tf_gym.tasks.ids import scenario_for
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,7 +21,7 @@ def replay(
     schedulers: Sequence[Any] | Mapping[str, Any] = ("fifo", "tiresias", "hived"),
     controllers: Sequence[Any] | Mapping[str, Any] | None = None,
     *,
-    scenario: ScenarioLike = SCENARIO,
+    scenario: ScenarioLike | None = None,
     trace: str | os.PathLike[str] | None = None,
     nominal: bool = False,
     start: str | float | None = None,
@@ -80,7 +79,7 @@ def replay(
     outputs.check(plan)
     times = (None if time is None else str(time) for time in (start, end))
     selection = Selection(next(times), next(times), jobs, seed)
-    settings = scenario_for(plan.task, scenario, trace, engine)
+    settings = entry_of(env).load_scenario(scenario, trace, engine)
     finished: deque[cases.Replay] = deque(maxlen=1)
     try:
         result = cases.replay(settings, plan, selection, workers, ray, on_progress, finished.append)

@@ -11,11 +11,11 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from tf_gym.controllers.base import Factory
 from tf_gym.controllers.models import ModelFactory, saw_normalised
 from tf_gym.controllers.weights import CARD_FILE, Weights, save_weights
-from tf_gym.envs.keywords import Keywords
 from tf_gym.sb3.policy import ClusterPolicy
 from tf_gym.sb3.stored import stored_actor
 from tf_gym.support.errors import InputError
 from tf_gym.support.folders import sole_writer
+from tf_gym.tasks.keywords import Keywords
 
 
 def as_controller(model: Any, normalize: Any = None, hold: int | None = None) -> Factory:

@@ -16,7 +16,7 @@ from torch import nn
 
 from tf_gym.controllers.network import LEVEL_LOGITS, SHIFT
 from tf_gym.controllers.weights import Weights, output_count
-from tf_gym.envs.keywords import read_mark
+from tf_gym.ids.description import read_mark
 from tf_gym.sb3.distributions import CLASS_LOGITS, ByEntry, ByNode, Entries
 from tf_gym.sb3.stored import stored_actor
 from tf_gym.support.errors import InputError

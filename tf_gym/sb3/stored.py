@@ -8,7 +8,7 @@ from gymnasium import spaces
 from torch import nn
 
 from tf_gym.controllers.weights import Card, Weights
-from tf_gym.envs.keywords import read_mark
+from tf_gym.ids.description import read_mark
 
 _ACTIVATIONS = {nn.ReLU: "relu", nn.Tanh: "tanh"}
 

@@ -1,6 +1,7 @@
 """A whole scenario."""
 
 import hashlib
+import os
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -102,12 +103,30 @@ class Scenario(Settings):
         return size_fault(llm, gpus, (own.entry() if own else GPUS[self.cluster.gpu]).memory_gb)
 
     def fingerprint(self) -> str:
-        """A short hash of the settings that differ from the defaults and can change a result."""
+        """A short hash of all that can change a result. A file counts by contents, not by path."""
+        workload, power = self.workload, self.power
+        if workload.trace:
+            workload = workload.model_copy(update={"trace": _contents(workload.trace)})
+        if power.site_cap and power.site_cap.schedule:
+            cap = power.site_cap.model_copy(update={"schedule": _contents(power.site_cap.schedule)})
+            power = power.model_copy(update={"site_cap": cap})
+        return self.model_copy(update={"workload": workload, "power": power}).settings_hash()
+
+    def settings_hash(self) -> str:
+        """That of the settings that differ from the defaults. It reads no file."""
         text = self.model_dump_json(exclude={"description", "sources"}, exclude_defaults=True)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
     def __hash__(self) -> int:
-        return hash(self.fingerprint())
+        return hash(self.settings_hash())
+
+
+def _contents(path: str) -> str:
+    """A file's hash. A pipe can be read only once, and a missing file is its reader's to report."""
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return path
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _check_names(kind: str, used: Mapping[str, Iterable[str]], known: list[str]) -> None:

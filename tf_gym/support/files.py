@@ -6,7 +6,7 @@ import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -89,10 +89,7 @@ def atomic_path(path: str | Path) -> Iterator[Path]:
             shutil.copymode(target, scratch)
         scratch.replace(target)
     except OSError as error:
-        raise InputError(
-            f"Cannot write {path}: {error.strerror or error}. Any earlier copy is untouched; "
-            "free some space or choose another place."
-        ) from error
+        raise cannot_write(path, error) from error
     finally:
         if scratch.exists():
             scratch.unlink()
@@ -102,6 +99,29 @@ def write_bytes(path: str | Path, data: bytes) -> None:
     """Writes a file atomically."""
     with atomic_path(path) as scratch:
         scratch.write_bytes(data)
+
+
+def append_bytes(path: Path, data: bytes) -> None:
+    """Adds to a file, which need not exist. If not all can be written, none is."""
+    size = None
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab") as file:
+            size = file.tell()
+            file.write(data)
+    except OSError as error:
+        with suppress(OSError):
+            if size is not None:
+                os.truncate(path, size)
+        raise cannot_write(path, error) from error
+
+
+def cannot_write(path: str | Path, error: OSError) -> InputError:
+    """Builds the error for a write that failed and changed nothing."""
+    return InputError(
+        f"Cannot write {path}: {error.strerror or error}. Nothing is left half-written; "
+        "free some space or choose another place."
+    )
 
 
 def write_text(path: str | Path, text: str) -> None:

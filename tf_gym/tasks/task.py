@@ -1,7 +1,7 @@
 """What a task is: a module that gives an environment id its spaces and its compiled functions."""
 
 from collections.abc import Hashable, Mapping
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -11,16 +11,6 @@ from tf_gym.tasks.scoreboard import Scoreboard
 from tf_gym.telemetry.commands import Commands
 from tf_gym.telemetry.readings import Telemetry
 from tf_gym.telemetry.totals import JobTotals
-
-
-class Defaults(NamedTuple):
-    """What an id takes for the arguments and the budget that are left unset."""
-
-    scenario: str
-    placement: str
-    reward: str
-    max_slowdown: float | None
-    takes_cap: bool
 
 
 class Rows(Protocol):
@@ -34,7 +24,6 @@ class Task(Hashable, Protocol):
     """`tf_gym.tasks.v0` is one. To make another, import its names and replace some.
 
     Attributes:
-        ID: The Gymnasium id.
         CLUSTER_FEATURES: What a frame holds once,
         NODE_FEATURES: and then for each node.
         FEATURE_RANGES: The bounds of the features that do not lie in [0, 1].
@@ -46,8 +35,6 @@ class Task(Hashable, Protocol):
     """
 
     __name__: str
-    ID: str
-    DEFAULTS: Defaults
     CLUSTER_FEATURES: tuple[str, ...]
     NODE_FEATURES: tuple[str, ...]
     FEATURE_RANGES: Mapping[str, tuple[float, float]]

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from tf_gym.tasks import site, v0
-from tf_gym.tasks.ids import row_inputs
+from tf_gym.ids.description import task_of
+from tf_gym.tasks.v0.rows import row_inputs
 
 _PPO = {
     "steps": 18_000_000,
@@ -27,8 +27,8 @@ _PPO = {
 # Halved, the two presets of 64 nodes share a batch with `contended`.
 _HALF = {"cluster": {"racks_per_pod": 4, "pod_uplink_gbps": 12_800}}
 LEARNERS: dict[str, dict[str, Any]] = {
-    v0.ID: {"ppo": _PPO, "dl-amcc": {}},
-    site.ID: {
+    "Thunderfield-v0": {"ppo": _PPO, "dl-amcc": {}},
+    "ThunderfieldSite-v0": {
         "ppo": _PPO
         | {
             "steps": 2_400_000,
@@ -41,7 +41,7 @@ LEARNERS: dict[str, dict[str, Any]] = {
         },
         "dl-amcc": {
             "steps": 360_000,
-            "inputs": {"extras": row_inputs(site).extras},
+            "inputs": {"extras": row_inputs(task_of("ThunderfieldSite-v0")).extras},
             "variations": [{"weight": 5}, {"preset": "llm"}, {"weight": 3, "preset": "capped"}],
         },
     },

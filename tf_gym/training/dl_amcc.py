@@ -11,9 +11,8 @@ import torch
 
 from tf_gym.controllers.weights import Weights
 from tf_gym.evaluation.parallel import run_tasks
+from tf_gym.ids.registry import entry_of
 from tf_gym.support.tensors import read_tensors, write_tensors
-from tf_gym.tasks.ids import task_named
-from tf_gym.tasks.v0.actions import NODE_ACTIONS
 from tf_gym.training.checkpoints import Progress
 from tf_gym.training.dl_amcc_model import build_network, loss_terms, weights_of
 from tf_gym.training.labels import Labels, Lesson, label
@@ -37,7 +36,7 @@ def train_dl_amcc(
 ) -> Weights:
     """Trains from the run's checkpoint or from scratch, with a checkpoint each round."""
     torch.manual_seed(run.recipe.seed)
-    network = build_network(settings, task_named(run.recipe.env).NODE_ACTIONS > NODE_ACTIONS)
+    network = build_network(settings, "traffic_class" in entry_of(run.recipe.env).levers)
     optimiser = torch.optim.Adam(network.parameters(), fused=True)
     steps, done = run.restore(network, optimiser)
     shelf = run.folder / "labels"

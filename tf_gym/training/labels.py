@@ -13,10 +13,9 @@ from tf_gym.controllers.planning.search import Scores, Search
 from tf_gym.controllers.weights import Weights
 from tf_gym.envs.batch import Batch
 from tf_gym.envs.simulation import episodes_of
-from tf_gym.envs.site import vector_front
+from tf_gym.ids.registry import make_batch
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.sim.state import World
-from tf_gym.tasks import site
 from tf_gym.tasks.v0.actions import POWER
 from tf_gym.tasks.v0.context.inputs import InputReader
 from tf_gym.telemetry.commands import POD_GROUP
@@ -75,12 +74,15 @@ def label(task: Lesson) -> Labels:
     count = len(task.episodes)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", TOO_SHORT)
-        envs = vector_front(task.env)(count, task.scenario, task.placement, num_threads=1)
+        envs = make_batch(
+            task.env, count, scenario=task.scenario, placement=task.placement, num_threads=1
+        )
     obs, _ = envs.reset(options={"episode": task.episodes})
     worlds = [episodes_of(envs).world(index) for index in range(count)]
     learner = Learned(envs, task.learner) if task.learner else None
-    search, is_site = Search(worlds[0], True, 1, envs._task.NODE_ACTIONS), envs._task is site
-    if is_site:
+    search = Search(worlds[0], True, 1, envs.description.task.NODE_ACTIONS)
+    sees_lag = "lag" in envs.node_features
+    if sees_lag:
         for index, episode in enumerate(task.episodes):
             _invent_past(episodes_of(envs), index, np.random.default_rng(episode))
     reader = InputReader(envs.scenario, task.settings.inputs, len(envs.node_features))
@@ -92,7 +94,7 @@ def label(task: Lesson) -> Labels:
             obs = envs.step(actions)[0]
             continue
         # Starting from the learner's action keeps the labels on its side of equally good plans.
-        budgets = [_budget(episodes_of(envs), index, is_site) for index in range(count)]
+        budgets = [_budget(episodes_of(envs), index, sees_lag) for index in range(count)]
         best = np.array(
             [search.improve(w, actions[i], 1, budgets[i]) for i, w in enumerate(worlds)]
         )
@@ -105,10 +107,12 @@ def label(task: Lesson) -> Labels:
     return Labels.joined(parts)
 
 
-def _budget(batch: Batch, index: int, is_site: bool) -> float | np.ndarray:
+def _budget(batch: Batch, index: int, sees_lag: bool) -> float | np.ndarray:
     max_slowdown = batch.source(index).scenario.control.max_slowdown
     return (
-        budgets_from_lag(batch.telemetry(index), max_slowdown) if is_site else aim_for(max_slowdown)
+        budgets_from_lag(batch.telemetry(index), max_slowdown)
+        if sees_lag
+        else aim_for(max_slowdown)
     )
 
 

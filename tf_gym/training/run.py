@@ -17,10 +17,10 @@ from tf_gym.controllers.weights import (
     read_versioned_json,
     save_weights,
 )
-from tf_gym.envs.site import single_front
 from tf_gym.evaluation.episodes import episode_numbers, play_episodes
 from tf_gym.evaluation.statistics import summarize
 from tf_gym.evaluation.tensorboard import RunLabels, RunWriter
+from tf_gym.ids.registry import make_env
 from tf_gym.scenario.loading import load_scenario
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.support.errors import InputError
@@ -79,7 +79,7 @@ class TrainingRun:
         self._check_folder(resume)
         self._check_variations()
         placement = self.mix[0][1]
-        self._val = single_front(env)(scenario, placement, split="val")
+        self._val = make_env(env, scenario=scenario, placement=placement, split="val")
         self._episodes = episode_numbers(settings.val_episodes)
         self._static = play_episodes(self._val, Static(self._val), self._episodes)
         locks.enter_context(sole_writer(folder))
@@ -93,7 +93,7 @@ class TrainingRun:
         stamp = {"format_version": FORMAT_VERSION, "tf_gym_version": __version__}
         record = stamp | self._record | {"run_id": self._id}
         write_text(folder / RUN_FILE, json.dumps(record, indent=2) + "\n")
-        labels = RunLabels(kind, name_of(placement), scenario.fingerprint(), "val", seed)
+        labels = RunLabels(kind, name_of(placement), scenario.fingerprint(), "val", seed, env)
         self.log = RunWriter(folder, labels)
 
     def restore(self, network: torch.nn.Module, optimiser: Any) -> Progress:
@@ -126,7 +126,7 @@ class TrainingRun:
             self.recipe.settings.variations, self.mix, strict=True
         ):
             try:
-                single_front(self.recipe.env)(scenario, placement)
+                make_env(self.recipe.env, scenario=scenario, placement=placement)
             except InputError as error:
                 raise InputError(
                     f"Cannot train on the variation {variation.model_dump(exclude={'weight'})}. "

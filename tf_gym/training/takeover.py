@@ -1,5 +1,6 @@
 """Carrying on a run of the PPO that earlier releases trained on paired trials, under SB3's."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 
 from tf_gym.controllers.learned import Learned
 from tf_gym.controllers.weights import CARD_FILE, Weights, load_weights, save_weights
-from tf_gym.envs.site import vector_front
+from tf_gym.ids.registry import make_batch
 from tf_gym.support.errors import InputError
 from tf_gym.training.run import TrainingRun
 
@@ -30,11 +31,11 @@ def imitate(policy: Any, earlier: Weights, run: TrainingRun) -> None:
     if (keywords.get("observations"), keywords.get("actions")) != ("rows", "nodes"):
         raise InputError("This run carries on with rows and actions for nodes. Set no keywords.")
     save_weights(run.folder / _KEPT_IN, earlier)
-    front = vector_front(run.recipe.env)
+    front = functools.partial(make_batch, run.recipe.env, _ENVS, num_threads=1)
     # The same episodes twice, since the two networks read different observations.
     pairs = [
         [
-            front(_ENVS, scenario, placement, observations=kind, num_threads=1)
+            front(scenario=scenario, placement=placement, observations=kind)
             for kind in ("flat", "rows")
         ]
         for scenario, placement, _ in run.mix

@@ -12,6 +12,7 @@ import torch
 
 from tf_gym.evaluation.episodes import MAX_SEED
 from tf_gym.evaluation.parallel import check_workers
+from tf_gym.ids.registry import entry_of
 from tf_gym.scenario.loading import (
     ScenarioLike,
     fold_case,
@@ -21,7 +22,6 @@ from tf_gym.scenario.loading import (
 )
 from tf_gym.scheduling.custom import settled
 from tf_gym.support.errors import InputError, unknown
-from tf_gym.tasks.ids import scenario_for, task_named
 from tf_gym.training.defaults import LEARNERS
 from tf_gym.training.dl_amcc import train_dl_amcc
 from tf_gym.training.ppo import train_ppo
@@ -77,16 +77,16 @@ def train(
     check_workers(workers, ray)
     stored = read_run(Path(out), controller) if resume else {}
     config = stored.get("settings", {}) if config is None else config
-    task = task_named(env or stored.get("environment"))
+    entry = entry_of(env or stored.get("environment"))
     if scenario is None and "scenario" in stored:
         scenario = load_scenario(stored["scenario"])
-    chosen = scenario_for(task, scenario, None, engine)
-    defaults = LEARNERS[task.ID][controller]
-    settings = _read_settings(_KINDS[controller], defaults, config, steps, task.DEFAULTS.placement)
+    chosen = entry.load_scenario(scenario, None, engine)
+    defaults = LEARNERS[entry.id][controller]
+    settings = _read_settings(_KINDS[controller], defaults, config, steps, entry.placement())
     seed = stored.get("seed", 0) if seed is None else seed
     if not isinstance(seed, int | np.integer) or not 0 <= seed <= MAX_SEED:
         raise InputError(f"The seed must be a whole number from 0 to {MAX_SEED:,}, not {seed!r}.")
-    recipe = Recipe(controller, task.ID, settings, chosen, int(seed), settled(placement))
+    recipe = Recipe(controller, entry.id, settings, chosen, int(seed), settled(placement))
 
     # The networks are small: more threads gain little, and would make results depend on the cores.
     with ExitStack() as held:

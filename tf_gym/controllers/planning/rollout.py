@@ -1,18 +1,17 @@
 """Trying an action on a copy of the simulator, under future draws other than the real ones."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from tf_gym.compiled.jit import inner, kernel
+from tf_gym.compiled.jit import inner, kernel, per_module
 from tf_gym.controllers.planning.sandbox import Sandbox, fill, sandbox_for
 from tf_gym.sim import draws
 from tf_gym.sim.engine import Engine
 from tf_gym.sim.state import World, clear_totals
-from tf_gym.tasks import site, v0
+from tf_gym.tasks.task import Task
 from tf_gym.telemetry.commands import Commands
 from tf_gym.telemetry.readings import Telemetry
 
@@ -30,8 +29,10 @@ class Outcome(NamedTuple):
 class Rollouts:
     """Holds an action for `horizon_s` in each of several futures, the same for every action."""
 
-    def __init__(self, engine: Engine, world: np.ndarray, horizon_s: float, futures: int) -> None:
-        self._roll = _roller(engine)
+    def __init__(
+        self, task: Task, engine: Engine, world: np.ndarray, horizon_s: float, futures: int
+    ) -> None:
+        self._roll = _roller(task, engine)
         self._box, self._horizon_s, self._futures = sandbox_for(world), horizon_s, futures
 
     def try_action(self, world: np.ndarray, action: np.ndarray) -> Outcome:
@@ -46,15 +47,15 @@ class Rollouts:
         return Outcome(math.log(energy_j) - 2 * math.log(work.sum() + 1e-12), work)
 
 
-@functools.cache
-def _roller(engine: Engine) -> Callable[..., None]:
+@per_module
+def _roller(task: Task, engine: Engine) -> Callable[..., None]:
     def roll(
         world: np.ndarray, box: np.ndarray, action: np.ndarray, horizon_s: float, future: int
     ) -> None:
         branch(engine, World(world), Sandbox(box), future)
-        hold(engine, Sandbox(box), action, horizon_s, _REPEATS)
+        hold(task, engine, Sandbox(box), action, horizon_s, _REPEATS)
 
-    return kernel(roll, engine)
+    return kernel(roll, task, engine)
 
 
 @inner
@@ -68,13 +69,12 @@ def branch(engine: Engine, source: World, box: Sandbox, future: int) -> None:
 
 
 @inner
-def hold(engine: Engine, box: Sandbox, action: np.ndarray, horizon_s: float, repeats: int) -> None:
+def hold(
+    task: Task, engine: Engine, box: Sandbox, action: np.ndarray, horizon_s: float, repeats: int
+) -> None:
     """Takes an action for `repeats` steps and holds it. Leaves the totals of just `horizon_s`."""
     w, commands = World(box.world), Commands(box.commands)
-    if len(action) == len(w.node) * site.NODE_ACTIONS:
-        site.decode(Telemetry(box.telemetry), action, commands)
-    else:
-        v0.decode(Telemetry(box.telemetry), action, commands)
+    task.decode(Telemetry(box.telemetry), action, commands)
     clear_totals(w)
     end_s = w.head.now_s + horizon_s
     for _ in range(repeats):

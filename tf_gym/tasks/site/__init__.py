@@ -16,15 +16,12 @@ from tf_gym.tasks.site.features import (
     row_reader,
 )
 from tf_gym.tasks.site.scoring import INFO_KEYS, report
-from tf_gym.tasks.task import Defaults
 from tf_gym.tasks.v0 import CLUSTER_FEATURES, ROW_BOUND, blank_memory, judge, reward
 
 __all__ = [
     "CLUSTER_FEATURES",
-    "DEFAULTS",
     "DISCRETE_SIZES",
     "FEATURE_RANGES",
-    "ID",
     "INFO_KEYS",
     "NODE_ACTIONS",
     "NODE_FEATURES",
@@ -41,6 +38,3 @@ __all__ = [
     "reward",
     "row_reader",
 ]
-
-ID = "ThunderfieldSite-v0"
-DEFAULTS = Defaults("contended", "whole-nodes", "additive", max_slowdown=1.10, takes_cap=True)

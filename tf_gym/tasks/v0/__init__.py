@@ -1,6 +1,5 @@
 """The task of `Thunderfield-v0`. It is a `Task`, and it is released: nothing here may change."""
 
-from tf_gym.tasks.task import Defaults
 from tf_gym.tasks.v0.actions import DISCRETE_SIZES, NODE_ACTIONS, as_discrete, decode, expand, masks
 from tf_gym.tasks.v0.features import CLUSTER_FEATURES, FEATURE_RANGES, NODE_FEATURES, observe
 from tf_gym.tasks.v0.memory import blank_memory
@@ -9,10 +8,8 @@ from tf_gym.tasks.v0.scoring import INFO_KEYS, judge, report, reward
 
 __all__ = [
     "CLUSTER_FEATURES",
-    "DEFAULTS",
     "DISCRETE_SIZES",
     "FEATURE_RANGES",
-    "ID",
     "INFO_KEYS",
     "NODE_ACTIONS",
     "NODE_FEATURES",
@@ -29,6 +26,3 @@ __all__ = [
     "reward",
     "row_reader",
 ]
-
-ID = "Thunderfield-v0"
-DEFAULTS = Defaults("default", "tiresias", "ratio", max_slowdown=None, takes_cap=False)

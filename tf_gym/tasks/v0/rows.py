@@ -9,6 +9,7 @@ import numpy as np
 from tf_gym.cluster.fabric import build_fabric
 from tf_gym.compiled.jit import kernel
 from tf_gym.scenario.scenario import Scenario
+from tf_gym.tasks.task import Task
 from tf_gym.tasks.v0.context.inputs import CONTEXT_FEATURES, InputReader, Inputs
 from tf_gym.tasks.v0.features import CLUSTER_FEATURES, NODE_FEATURES
 
@@ -59,6 +60,11 @@ def row_reader(scenario: Scenario, node_width: int) -> RowReader:
 def row_features(extras: Sequence[str]) -> tuple[str, ...]:
     """The columns of rows with some extra features."""
     return (*ROW_FEATURES[:_OWN], *extras, *ROW_FEATURES[_OWN:])
+
+
+def row_inputs(task: Task) -> Inputs:
+    """The inputs that a task's rows hold."""
+    return Inputs(extras=len(task.ROW_FEATURES) - len(ROW_FEATURES))
 
 
 def unscaled(rows: np.ndarray, name: str) -> np.ndarray:

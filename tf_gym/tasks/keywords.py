@@ -1,6 +1,6 @@
-"""The four keywords that say how a task is presented, and the mark that they leave on its space."""
+"""The four keywords that say how a task is presented."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,6 @@ _VALUES = {
     "actions": ("nodes", "discrete"),
     "reward": ("ratio", "additive"),
 }
-# The attribute of an observation space. It holds plain values, so a saved model names no module.
-_MARK = "thunderfield"
 
 
 class Keywords(NamedTuple):
@@ -43,14 +41,3 @@ class Keywords(NamedTuple):
         return ", ".join(
             f"{name}={values[name]!r}" for name in names if values[name] != plain[name]
         )
-
-
-def mark(space: Any, env_id: str, keywords: Keywords) -> None:
-    """Notes on an observation space what it came from. That survives SB3's `save` and `load`."""
-    setattr(space, _MARK, {"env": env_id, **keywords._asdict()})
-
-
-def read_mark(space: Any) -> tuple[str | None, Keywords]:
-    """The id and keywords of a space. One with no mark has no id, and the defaults."""
-    values = dict(getattr(space, _MARK, {}))
-    return values.pop("env", None), Keywords(**values)
