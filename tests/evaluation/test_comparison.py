@@ -1,3 +1,4 @@
+import copy
 import subprocess
 import sys
 
@@ -103,6 +104,40 @@ def test_every_run_is_a_flat_line_with_the_same_hparams(tmp_path):
         hparams = metadata.parse_session_start_info_plugin_data(start).hparams
         assert set(hparams) == set(RunLabels._fields)
         assert hparams["controller"].string_value == row.controller
+
+
+@pytest.mark.parametrize("split", ["test", "train"])
+def test_only_val_lines_go_on_the_chart_of_training_curves(tmp_path, split):
+    tf_gym.compare(["static"], placements=["hived"], logdir=tmp_path, **QUICK | {"split": split})
+    tags = EventAccumulator(str(tmp_path / "hived" / "static")).Reload().Tags()["scalars"]
+    assert {tag.partition("/")[0] for tag in tags} == {f"eval_{split}"}
+
+
+def test_a_network_asked_for_batches_scores_as_it_does_alone():
+    rows = {"together": "dl-amcc", "alone": lambda env: tf_gym.load_controller("dl-amcc", env)}
+    table = tf_gym.compare(rows, placements=["tiresias"], **QUICK | {"episodes": 35})
+    assert table.edp_ratio[0] == pytest.approx(table.edp_ratio[1], rel=1e-5)
+    assert table.edp_ratio[0] < 0.99
+
+
+def test_rows_that_read_or_copy_the_simulator_are_listed():
+    def peeking(look):
+        class Peeking(Fixed):
+            def __init__(self, env):
+                super().__init__(env)
+                self.env = env
+
+            def predict(self, *args, **options):
+                look(self.env)
+                return super().predict(*args, **options)
+
+        return Peeking
+
+    looks = {"copy": copy.deepcopy, "fork": lambda env: env.fork(0), "jobs": lambda env: env.jobs()}
+    rows = {name: peeking(look) for name, look in looks.items()}
+    rows |= {"tuned": "tuned", "pid": "pid", "ppo": "ppo", "racks": peeking(lambda env: env.graph)}
+    table = tf_gym.compare(rows, placements=["hived"], **QUICK)
+    assert table.attrs["read_simulator"] == ["copy", "fork", "jobs", "tuned"]
 
 
 def test_ctrl_c_keeps_the_finished_rows(tmp_path):

@@ -1,5 +1,6 @@
 """`tf-gym plot`."""
 
+import io
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +10,7 @@ from tf_gym.cli import common
 from tf_gym.ids.registry import entry_of, make_env
 from tf_gym.scenario.loading import on_engine
 from tf_gym.support.errors import InputError
-from tf_gym.support.files import atomic_path, refuse_overwrite
+from tf_gym.support.files import refuse_overwrite, write_bytes
 from tf_gym.support.references import resolve
 
 _FORMATS = (".png", ".svg", ".pdf")
@@ -54,8 +55,10 @@ def plot(
     with common.progress("Playing") as report:
         draw = resolve(entry.plot, "plot")
         figure, ratios = draw(env, load_controller(controller, env), episode, title, report)
-    with atomic_path(out) as scratch:
-        figure.savefig(scratch, dpi=100)
+    # Drawn in memory, because matplotlib's PDF writer hides a full disk behind an error of its own.
+    image = io.BytesIO()
+    figure.savefig(image, format=out.suffix[1:].lower(), dpi=100)
+    write_bytes(out, image.getvalue())
     if as_json:
         common.print_json({"out": out, "episode": episode, **ratios})
     else:

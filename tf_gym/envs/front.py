@@ -11,6 +11,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from tf_gym.ids.description import Description
 from tf_gym.ids.entry import Entry
+from tf_gym.scenario.checksums import with_checksums
 from tf_gym.scenario.loading import as_plain_values, preset_names
 from tf_gym.support.references import reference_to
 
@@ -58,14 +59,16 @@ class Front:
         return vars(self)
 
     def _resolved(self, given: dict[str, Any]) -> dict[str, Any]:
+        trace = given.get("trace")
+        given = {"scenario": None} | given if trace else given
         plain = {
-            "scenario": functools.partial(_plain_scenario, self.description.entry),
+            "scenario": functools.partial(_plain_scenario, self.description.entry, trace),
             "placement": lambda one: reference_to(one) or one,
             "trace": lambda path: path and os.path.abspath(path),
-            "hold": int,
+            "hold": lambda hold: hold and int(hold),
         }
         return {
-            name: _each(plain[name], value) if name in plain and value is not None else value
+            name: _each(plain[name], value) if name in plain else value
             for name, value in given.items()
         }
 
@@ -74,16 +77,15 @@ def _each(convert: Any, value: Any) -> Any:
     return [convert(one) for one in value] if isinstance(value, list | tuple) else convert(value)
 
 
-def _plain_scenario(entry: Entry, given: Any) -> Any:
-    if isinstance(given, str) and given in preset_names():
+def _plain_scenario(entry: Entry, trace: Any, given: Any) -> Any:
+    is_named = given is None or (isinstance(given, str) and given in preset_names())
+    if is_named and not trace:
         return given
-    if isinstance(given, dict) and not _names_a_file(given) and _is_json(given):
+    loaded = entry.load_scenario(given)
+    files = [*loaded.files, os.fspath(trace)] if trace else loaded.files
+    if isinstance(given, dict) and not files and _is_json(given):
         return given
-    return as_plain_values(entry.load_scenario(given))
-
-
-def _names_a_file(given: dict[str, Any]) -> bool:
-    return "trace" in given.get("workload", {}) or "site_cap" in given.get("power", {})
+    return with_checksums(as_plain_values(loaded), files)
 
 
 def _is_json(value: Any) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tf_gym.scenario.checksums import checked_sources
 from tf_gym.scenario.loading import ScenarioLike, load_scenario, merge, on_engine
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.support.errors import InputError, unknown
@@ -100,6 +101,8 @@ class Entry:
             own = load_scenario(self.scenario).model_dump(exclude_defaults=True)
             scenario = merge(own, scenario)
         loaded = load_scenario(self.scenario if scenario is None else scenario, trace=trace)
+        if (sources := checked_sources(loaded.sources, loaded.files)) != loaded.sources:
+            loaded = loaded.model_copy(update={"sources": sources})
         if loaded.power.site_cap and not self.takes_cap:
             raise InputError(
                 f"{self.id} has no site cap, and this scenario sets power.site_cap. Use an id that "

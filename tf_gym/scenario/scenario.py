@@ -1,13 +1,13 @@
 """A whole scenario."""
 
 import hashlib
-import os
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from tf_gym.scenario.base import Settings
+from tf_gym.scenario.checksums import checksum
 from tf_gym.scenario.cluster import Cluster, GpuName
 from tf_gym.scenario.control import Control
 from tf_gym.scenario.disturbances import Disturbances
@@ -102,13 +102,19 @@ class Scenario(Settings):
         own = self.gpus.get(self.cluster.gpu)
         return size_fault(llm, gpus, (own.entry() if own else GPUS[self.cluster.gpu]).memory_gb)
 
+    @property
+    def files(self) -> list[str]:
+        """The paths of its trace and its cap's schedule, where it has them."""
+        cap = self.power.site_cap
+        return [path for path in (self.workload.trace, cap and cap.schedule) if path]
+
     def fingerprint(self) -> str:
         """A short hash of all that can change a result. A file counts by contents, not by path."""
         workload, power = self.workload, self.power
         if workload.trace:
-            workload = workload.model_copy(update={"trace": _contents(workload.trace)})
+            workload = workload.model_copy(update={"trace": checksum(workload.trace)})
         if power.site_cap and power.site_cap.schedule:
-            cap = power.site_cap.model_copy(update={"schedule": _contents(power.site_cap.schedule)})
+            cap = power.site_cap.model_copy(update={"schedule": checksum(power.site_cap.schedule)})
             power = power.model_copy(update={"site_cap": cap})
         return self.model_copy(update={"workload": workload, "power": power}).settings_hash()
 
@@ -119,14 +125,6 @@ class Scenario(Settings):
 
     def __hash__(self) -> int:
         return hash(self.settings_hash())
-
-
-def _contents(path: str) -> str:
-    """A file's hash. A pipe can be read only once, and a missing file is its reader's to report."""
-    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
-        return path
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _check_names(kind: str, used: Mapping[str, Iterable[str]], known: list[str]) -> None:
