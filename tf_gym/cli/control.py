@@ -12,6 +12,7 @@ import typer
 from tf_gym.cli import common
 from tf_gym.scenario.loading import load_scenario, parse_assignments
 from tf_gym.support.errors import InputError
+from tf_gym.support.text import one_line
 
 _METRICS_PORT = 9461
 # How long a controller has to return after Ctrl-C or SIGTERM. Its orders then end with their lease.
@@ -120,8 +121,6 @@ def control(
 
 
 def _print_line(text: str) -> None:
-    from tf_gym.live.service_log import one_line
-
     print(one_line(text), flush=True)
 
 

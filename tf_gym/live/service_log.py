@@ -7,6 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TextIO
 
+from tf_gym.support.text import one_line
+
 _MOST_REMEMBERED = 10_000
 
 
@@ -36,11 +38,6 @@ def once(tell: Callable[[str], None]) -> Callable[[str], None]:
             tell(text)
 
     return tell_once
-
-
-def one_line(text: str) -> str:
-    """Spells out control characters. A line break in a job's or host's name would forge a line."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def _write(text: str, stream: TextIO) -> None:
