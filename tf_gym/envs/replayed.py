@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tf_gym.envs.lag_estimate import LagEstimate
 from tf_gym.envs.remote import RemoteFront
 from tf_gym.envs.simulation import SimulatedView
 from tf_gym.scenario.scenario import Scenario
@@ -27,8 +28,8 @@ class ReplayedCluster(SimulatedView, RemoteFront):
         env: str | None = None,
     ) -> None:
         self.simulator = Simulator(scenario, seed, jobs_per_gpu, link_keys, metered)
-        self._simulation = _Alone(self.simulator)
         super().__init__(scenario, len(self.simulator.world.slot), env)
+        self._simulation = _Alone(self.simulator, self._lag)
 
     def observe(self) -> np.ndarray:
         """The observation. Counters are read as covering one `control.step_s`, and then cleared."""
@@ -44,8 +45,8 @@ class ReplayedCluster(SimulatedView, RemoteFront):
 class _Alone:
     """The `Simulation` of one cluster without a twin."""
 
-    def __init__(self, simulator: Simulator) -> None:
-        self._simulator = simulator
+    def __init__(self, simulator: Simulator, lag: LagEstimate) -> None:
+        self._simulator, self._lag = simulator, lag
 
     def world(self, index: int) -> np.ndarray:
         return self._simulator.buffer
@@ -54,7 +55,7 @@ class _Alone:
         return None
 
     def telemetry(self, index: int) -> np.ndarray:
-        return self._simulator.read()
+        return self._lag.fill(self._simulator.read(), is_next=False)
 
     def is_started(self, index: int) -> bool:
         return True

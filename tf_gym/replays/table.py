@@ -61,7 +61,7 @@ def replay(
         price, carbon, pue: A kWh's price and grams of CO2, and the facility's PUE.
         report, plan_out, jobs_out: New files for the HTML report, the limits chosen and `per_job`.
             If interrupted, they get the rows that have finished.
-        env: The controllers' environment id. With no twin to measure it by, lag reads 0.
+        env: The controllers' environment id. Lag is estimated from each job's timers.
 
     Returns:
         A row for each scheduler and controller, as `tf-gym replay --json` gives them. Its `attrs`
