@@ -160,13 +160,13 @@ def parts_by_rack(description: Description) -> dict[str, np.ndarray]:
     return {f"rack_{rack}": part for rack, part in enumerate(parts)}
 
 
-def checked_action(action: Any, space: spaces.Space) -> np.ndarray:
+def checked_action(action: Any, space: Any) -> np.ndarray:
     """An action as contiguous float32, clipped to a Box, or an error if it cannot be one."""
-    shape, discrete = space.shape, space.dtype is not None and space.dtype.kind == "i"
+    shape, discrete = space.shape, space.dtype.kind == "i"
     try:
         values = np.asarray(action)
         whole = values.dtype.kind in "iu"
-        if values.dtype != np.float32:
+        if not (discrete and whole) and values.dtype != np.float32:
             values = values.astype(np.float64, casting="same_kind")
     except (TypeError, ValueError):
         raise InputError(f"The action must be an array of numbers of shape {shape}.") from None
@@ -179,7 +179,8 @@ def checked_action(action: Any, space: spaces.Space) -> np.ndarray:
             "env.unwrapped.build_action builds one."
         )
     if discrete:
-        if not (whole and space.contains(values.astype(np.int64))):
+        # Without its sign, a negative choice is too large.
+        if not whole or np.count_nonzero(values.astype(np.uint64) >= space.nvec):
             raise InputError(
                 "Under actions='discrete' the action holds integers: groupings from 0 to 2, then "
                 "power levels and any classes from 0 to 3. For logits and power targets, use "

@@ -46,10 +46,9 @@ class RowReader:
     def read(self, obs: np.ndarray, leaders: np.ndarray) -> np.ndarray:
         """From (envs, size) and (envs, nodes), float32 (envs, nodes, len(ROW_FEATURES))."""
         rows = self._inputs.rows(obs, len(PLACES))
-        _scale(rows, self._centres, self._spreads)
-        rows = rows.reshape(*leaders.shape, -1)
-        rows[..., -3:-1], rows[..., -1] = self._places, leaders
-        return rows
+        leaders = np.ascontiguousarray(leaders, np.int32)
+        _finish(rows, self._centres, self._spreads, self._places, leaders)
+        return rows.reshape(*leaders.shape, -1)
 
 
 def row_reader(scenario: Scenario, node_width: int) -> RowReader:
@@ -74,9 +73,18 @@ def unscaled(rows: np.ndarray, name: str) -> np.ndarray:
 
 
 @kernel
-def _scale(rows: np.ndarray, centres: np.ndarray, spreads: np.ndarray) -> None:
-    bound = np.float32(ROW_BOUND)
-    for i in range(len(rows)):
-        row = rows[i]
-        for k in range(len(centres)):
-            row[k] = min(bound, max(-bound, (row[k] - centres[k]) / spreads[k]))
+def _finish(
+    rows: np.ndarray,
+    centres: np.ndarray,
+    spreads: np.ndarray,
+    places: np.ndarray,
+    leaders: np.ndarray,
+) -> None:
+    """Scales the inputs, and adds the `PLACES`."""
+    bound, end = np.float32(ROW_BOUND), len(centres)
+    for i in range(len(leaders)):
+        for n in range(len(places)):
+            row = rows[i * len(places) + n]
+            for k in range(end):
+                row[k] = min(bound, max(-bound, (row[k] - centres[k]) / spreads[k]))
+            row[end], row[end + 1], row[end + 2] = places[n, 0], places[n, 1], leaders[i, n]

@@ -12,12 +12,22 @@ from tf_gym.support.errors import unknown
 from tf_gym.support.records import Table
 from tf_gym.tasks.frames import Layout
 from tf_gym.tasks.v0.context import neighbours, summary
+from tf_gym.tasks.v0.context.neighbours import BLOCKS, TRAITS
 from tf_gym.tasks.v0.context.records import JobSummary, SlotSummary
-from tf_gym.tasks.v0.context.slots import SLOTS, as_slots, colocated, job_keys, run_end
+from tf_gym.tasks.v0.context.slots import (
+    SLOTS,
+    WIDTH,
+    as_slots,
+    colocated,
+    job_key,
+    run_end,
+    sort_by_key,
+)
 from tf_gym.tasks.v0.features import JOB_SIZE, NODE_FEATURES, SYNC, F, X
 
 _SLOT, _JOB = SlotSummary.dtype, JobSummary.dtype
 _SLOT_NAMES, _JOB_NAMES = _SLOT.names or (), _JOB.names or ()
+_SLOT_WIDTH, _JOB_WIDTH = len(_SLOT_NAMES), len(_JOB_NAMES)
 # A node reads the summaries of both its slots, and the neighbours of the first.
 CONTEXT_FEATURES = (
     *(f"{slot}_slot_{name}" for slot in ("lead", "guest") for name in _SLOT_NAMES),
@@ -73,44 +83,26 @@ class InputReader:
         picks = np.concatenate([shared, nodes[:, ages][..., features]], axis=-1)
         self._picks = np.ascontiguousarray(picks.reshape(fabric.nodes, -1))
         self._slot_picks = np.ascontiguousarray(as_slots(nodes))
+        slots, links = len(self._slot_picks), int(self._uplinks.max()) + 1
+        summaries = _SLOT_WIDTH + _JOB_WIDTH + (1 + BLOCKS) * TRAITS
+        # Each slot's key takes two values of scratch space, and its place in the order two more.
+        self._scratch_size = slots * (4 + stack * WIDTH + summaries) + links * TRAITS
+        self._width, self._size = inputs.size, layout.size
 
     def rows(self, obs: np.ndarray, spare: int = 0) -> np.ndarray:
         """Observations, (..., size), as float32 (... * nodes, inputs), then `spare` columns."""
-        obs = np.require(obs.reshape(-1, obs.shape[-1]), np.float32, ("C", "W"))
-        out = np.empty((len(obs), len(self._picks), self._inputs.size + spare), np.float32)
+        obs = np.ascontiguousarray(obs, np.float32).reshape(-1, self._size)
+        out = np.empty((len(obs) * len(self._picks), self._width + spare), np.float32)
         if self._inputs.context:
-            self._fill(obs, out)
+            # A read-only array would be compiled for anew. Threads may share a reader.
+            obs, scratch = (
+                obs if obs.flags.writeable else obs.copy(),
+                np.empty(self._scratch_size, np.float32),
+            )
+            _read(obs, self._picks, self._slot_picks, self._uplinks, scratch, out)
         else:
-            out[..., : self._inputs.size] = obs.take(self._picks, axis=1)
-        return out.reshape(-1, out.shape[-1])
-
-    def _fill(self, obs: np.ndarray, out: np.ndarray) -> None:
-        keys = job_keys(*(obs.take(self._slot_picks[:, at], axis=1) for at in (JOB_SIZE, SYNC)))
-        # A stable sort leaves each job's slots in node order, and so rack by rack.
-        order = keys.argsort(axis=1, kind="stable")
-        slots = len(self._slot_picks)
-        shapes = (
-            self._slot_picks.shape,
-            (slots, len(_SLOT_NAMES)),
-            (slots, len(_JOB_NAMES)),
-            (slots + self._uplinks.max() + 1, neighbours.TRAITS),
-        )
-        readings, own, jobs, sums = (np.empty(shape, np.float32) for shape in shapes)
-        blocks = np.empty((slots, neighbours.BLOCKS, neighbours.TRAITS), np.float32)
-        _read(
-            obs,
-            self._picks,
-            self._slot_picks,
-            keys,
-            order,
-            self._uplinks,
-            readings,
-            own,
-            jobs,
-            sums,
-            blocks,
-            out,
-        )
+            out[:, : self._width] = obs.take(self._picks, axis=1).reshape(len(out), -1)
+        return out
 
 
 @kernel
@@ -118,38 +110,60 @@ def _read(
     obs: np.ndarray,
     picks: np.ndarray,
     slot_picks: np.ndarray,
-    keys: np.ndarray,
-    order: np.ndarray,
     uplinks: np.ndarray,
-    slots: np.ndarray,
-    slot_values: np.ndarray,
-    job_values: np.ndarray,
-    sums: np.ndarray,
-    blocks: np.ndarray,
+    scratch: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """One cluster at a time, through scratch arrays that stay in the processor's cache."""
+    """One cluster at a time, through scratch space that stays in the processor's cache."""
+    count = len(slot_picks)
+    keys, orders = (
+        scratch[: 2 * count].view(np.float64),
+        scratch[2 * count : 4 * count].view(np.int32),
+    )
+    cleared = scratch[4 * count :]
+    slots, rest = _take(cleared, count, slot_picks.shape[1])
+    slot_values, rest = _take(rest, count, _SLOT_WIDTH)
+    job_values, rest = _take(rest, count, _JOB_WIDTH)
+    flat_blocks, rest = _take(rest, count, BLOCKS * TRAITS)
+    blocks, sums = flat_blocks.reshape(count, BLOCKS, TRAITS), rest.reshape(-1, TRAITS)
     for i in range(len(obs)):
-        _gather(obs[i], slot_picks, slots)
-        _gather(obs[i], picks, out[i])
-        slot_values.fill(0)
-        job_values.fill(0)
-        sums.fill(0)
-        blocks.fill(0)
-        _describe(slots, keys[i], order[i], uplinks, slot_values, job_values, sums, blocks)
+        cleared.fill(0)
+        _read_slots(obs[i], slot_picks, slots, keys)
+        sort_by_key(keys, orders[:count], orders[count:])
+        _describe(slots, keys, orders[:count], uplinks, slot_values, job_values, sums, blocks)
         for n in range(len(picks)):
-            at = picks.shape[1]
+            row, at = out[i * len(picks) + n], picks.shape[1]
+            _gather(obs[i], picks[n], row)
             for part in (slot_values, job_values):
-                copy_items(part[SLOTS * n :].reshape(-1), out[i, n, at:], SLOTS * part.shape[1])
+                copy_items(part[SLOTS * n], row[at:], part.shape[1])
+                copy_items(part[SLOTS * n + 1], row[at + part.shape[1] :], part.shape[1])
                 at += SLOTS * part.shape[1]
-            copy_items(blocks[SLOTS * n].reshape(-1), out[i, n, at:], blocks[0].size)
+            copy_items(flat_blocks[SLOTS * n], row[at:], BLOCKS * TRAITS)
+
+
+@inline
+def _take(space: np.ndarray, rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
+    """A matrix at the start of some scratch space, and the rest."""
+    return space[: rows * columns].reshape(rows, columns), space[rows * columns :]
+
+
+@inline
+def _read_slots(obs: np.ndarray, picks: np.ndarray, slots: np.ndarray, keys: np.ndarray) -> None:
+    for s in range(len(picks)):
+        size = obs[picks[s, JOB_SIZE]]
+        keys[s] = job_key(size, obs[picks[s, SYNC]], s)
+        if s % SLOTS == 0:
+            for at in range(0, picks.shape[1], WIDTH):
+                copy_items(obs[picks[s, at] :], slots[s, at:], WIDTH)
+        elif size > 0:
+            # Nothing is read of any other guest.
+            _gather(obs, picks[s], slots[s])
 
 
 @inline
 def _gather(values: np.ndarray, picks: np.ndarray, out: np.ndarray) -> None:
-    for row in range(len(picks)):
-        for column in range(picks.shape[1]):
-            out[row, column] = values[picks[row, column]]
+    for k in range(len(picks)):
+        out[k] = values[picks[k]]
 
 
 @inline

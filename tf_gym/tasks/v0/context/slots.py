@@ -7,7 +7,7 @@ slots report the same job timers, so they can be found in the observation itself
 
 import numpy as np
 
-from tf_gym.compiled.jit import inline
+from tf_gym.compiled.jit import inline, inner, kernel
 from tf_gym.tasks.v0.features import GUEST_COLUMNS, JOB_SIZE, LEAD_SHARE, SYNC
 
 SLOTS = 2
@@ -21,9 +21,39 @@ def as_slots(nodes: np.ndarray) -> np.ndarray:
     return slots.reshape(SLOTS * len(nodes), -1)
 
 
-def job_keys(size: np.ndarray, sync: np.ndarray) -> np.ndarray:
-    """From two of each slot's features, (..., slots), a number that only one job's slots share."""
-    return np.where(size > 0, sync + np.float64(8) * size, -1.0 - np.arange(size.shape[-1]))
+@inline
+def job_key(size: float, sync: float, index: int) -> float:
+    """From two of a slot's features and its index, a number that only one job's slots share."""
+    return sync + 8.0 * size if size > 0 else -1.0 - index
+
+
+@inner
+def sort_by_key(keys: np.ndarray, order: np.ndarray, spare: np.ndarray) -> None:
+    """Fills `order` with the slots by `job_key`. One job's stay in node order, so rack by rack."""
+    alone = 0
+    for s in range(len(keys) - 1, -1, -1):
+        if keys[s] == -1.0 - s:
+            order[alone] = s
+            alone += 1
+    end = alone
+    for s in range(len(keys)):
+        if keys[s] != -1.0 - s:
+            order[end] = s
+            end += 1
+    # A merge sort of the rest. NumPy's would allocate, which a kernel cannot.
+    width = 1
+    while width < end - alone:
+        for first in range(alone, end, 2 * width):
+            middle, last = min(first + width, end), min(first + 2 * width, end)
+            left, right = first, middle
+            for at in range(first, last):
+                if right == last or (left < middle and keys[order[left]] <= keys[order[right]]):
+                    spare[at], left = order[left], left + 1
+                else:
+                    spare[at], right = order[right], right + 1
+        for at in range(alone, end):
+            order[at] = spare[at]
+        width *= 2
 
 
 def infer_leaders(newest: np.ndarray) -> np.ndarray:
@@ -31,9 +61,27 @@ def infer_leaders(newest: np.ndarray) -> np.ndarray:
 
     It takes two jobs for one only if they have the same size and exactly the same iteration time.
     """
-    keys = job_keys(newest[..., JOB_SIZE], newest[..., SYNC])
-    firsts = (np.unique(row, return_index=True, return_inverse=True)[1:] for row in keys)
-    return np.where(newest[..., LEAD_SHARE] > 0, [first[job] for first, job in firsts], -1)
+    leaders, nodes = np.empty(newest.shape[:2], np.int32), newest.shape[1]
+    features = np.ascontiguousarray(newest[..., (JOB_SIZE, SYNC, LEAD_SHARE)], np.float32)
+    _infer_leaders(features, np.empty(nodes), np.empty((2, nodes), np.int32), leaders)
+    return leaders
+
+
+@kernel
+def _infer_leaders(
+    features: np.ndarray, keys: np.ndarray, orders: np.ndarray, out: np.ndarray
+) -> None:
+    order = orders[0]
+    for i in range(len(out)):
+        for n in range(len(keys)):
+            keys[n] = job_key(features[i, n, 0], features[i, n, 1], n)
+        sort_by_key(keys, order, orders[1])
+        first = 0
+        while first < len(keys):
+            job = order[first : run_end(order, first, keys)]
+            first += len(job)
+            for n in job:
+                out[i, n] = job[0] if features[i, n, 2] > 0 else -1
 
 
 @inline
