@@ -8,6 +8,7 @@ from scipy import stats
 
 from benchmarks.data import data_folder
 from tf_gym.importers.trace import read_trace
+from tf_gym.workload.days import DAY_S
 from tf_gym.workload.trace import Trace
 
 # Times are in whole seconds, so two jobs in the same second are about this far apart.
@@ -30,6 +31,8 @@ def fit(trace: Trace) -> dict:
         "duration_sigma": round(float(np.sqrt(2 * np.log(trace.duration_s.mean() / median_s))), 2),
         "max_duration_s": float(trace.duration_s.max()),
         "arrival_shape": round(float(stats.weibull_min.fit(gaps_s(trace), floc=0)[0]), 2),
+        # The first harmonic of the submissions' times of day.
+        "daily_swing": round(float(2 * abs(np.exp(2j * np.pi * trace.submit_s / DAY_S).mean())), 2),
         "gpu_time_by_size": {
             int(size): round(float(100 * gpu_s[size] / gpu_s.sum()), 3)
             for size in np.flatnonzero(gpu_s)

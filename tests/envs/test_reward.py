@@ -32,7 +32,7 @@ def at_random(env):
 
 @pytest.mark.parametrize("placement", ["tiresias", "hived"])
 @pytest.mark.parametrize(
-    "scenario", [*sorted(set(preset_names()) - {"hyperscale", "capped"}), CHURN]
+    "scenario", [*sorted(set(preset_names()) - {"hyperscale", "capped", "queue-capped"}), CHURN]
 )
 def test_no_control_scores_exactly_minus_one(scenario, placement):
     rewards, infos = play(scenario, no_control, placement=placement)

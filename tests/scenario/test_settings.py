@@ -38,6 +38,9 @@ def test_presets_have_their_stated_sizes():
     assert gpus == dict.fromkeys(["default", "contended", "paper", "philly", "superpod"], 256) | {
         "llm": 512,
         "capped": 512,
+        "queue": 256,
+        "queue-llm": 512,
+        "queue-capped": 512,
         "small": 64,
         "hyperscale": 16_384,
         "supercloud": 448,

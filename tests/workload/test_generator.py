@@ -78,4 +78,5 @@ def test_impossible_settings_are_refused(settings, message):
 def test_the_shipped_settings_are_the_fit_to_philly(data_dir):
     fitted = fit(read_trace(data_dir / "traces" / "philly.csv"))
     assert fitted.pop("max_duration_s") == LONGEST_S
+    assert fitted.pop("daily_swing") == load_scenario("queue").workload.daily_swing
     assert load_scenario("philly").workload.model_dump(include=set(fitted)) == fitted

@@ -40,8 +40,10 @@ class Mirror:
     """
 
     def __init__(self, scenario: Scenario) -> None:
-        if scenario.power.site_cap:
-            raise InputError("The live loop cannot hold a site's cap. Remove power.site_cap.")
+        if scenario.power.site_cap or scenario.power.feed:
+            raise InputError(
+                "The live loop cannot hold a site's cap. Remove power.site_cap or power.feed."
+            )
         calm = {"sensor_noise": 0, "gpu_spread": 0, "stragglers": {"share": 0}}
         blank = empty_world(load_scenario(scenario, {"disturbances": calm}))
         self._blank, self._buffer = World(blank), blank.copy()

@@ -14,6 +14,7 @@ from tf_gym.replays.effort import Effort, choose_effort
 from tf_gym.replays.guesses import AS_ASSUMED, Guess, guesses_to_run
 from tf_gym.replays.jobs import Selection, choose_jobs
 from tf_gym.replays.outcomes import Outcome
+from tf_gym.replays.pauses import feed_caps_for
 from tf_gym.replays.plans import Case, Plan
 from tf_gym.replays.results import Replay
 from tf_gym.replays.runs import Report, Runner, clipped_cap_w, part_of
@@ -59,7 +60,8 @@ def replay(
             "it, and try flat limits with --caps."
         )
     chosen = choose_jobs(scenario, selection, plan.record is not None)
-    setup = Setup(scenario, chosen.jobs, plan.nominal, chosen.recording)
+    setup = Setup(scenario, chosen.jobs, plan.nominal, chosen.recording, clock_s=chosen.clock_s)
+    setup = setup._replace(caps=feed_caps_for(setup, selection.seed))
     stepping = _check_controllers(setup, plan)
     effort = choose_effort(setup, stepping) if plan.shortcuts else Effort(scenario.control.engine)
     guesses = guesses_to_run(chosen.jobs) if plan.guesses and plan.has_control else []

@@ -82,8 +82,9 @@ def choose_effort(setup: Setup, stepping: bool) -> Effort:
     steps = math.floor(min(span_s / _LOOKS, _LONGEST_SAMPLE_S, longest_s) / control.step_s)
     is_sampled = steps > 1 and span_s > _SHORTEST_SAMPLED_S and not stepping
     replan_s = min(span_s / _PLANS, _LONGEST_REPLAN_S, longest_s)
+    asked_s = None if stepping else setup.scenario.scheduling.sample_s
     return effort._replace(
-        sample_s=steps * control.step_s if is_sampled else None,
+        sample_s=asked_s or (steps * control.step_s if is_sampled else None),
         mends_plans=len(jobs) > _MOST_JOBS_PLANNED_AFRESH,
         replan_s=replan_s if len(jobs) > _PLANS else 0.0,
     )

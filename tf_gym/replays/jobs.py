@@ -17,6 +17,8 @@ from tf_gym.scenario.scenario import Scenario
 from tf_gym.scheduling.interface import Recording
 from tf_gym.scheduling.recorded import NEEDS, match_recording, nothing_recorded
 from tf_gym.support.errors import InputError
+from tf_gym.workload.days import DAY_S
+from tf_gym.workload.episodes import draw_days
 from tf_gym.workload.fitting import drop_oversized, trace_jobs, warn_of_skips
 from tf_gym.workload.generators import make_generator
 
@@ -51,6 +53,7 @@ class Chosen(NamedTuple):
         origin_s: That first submission on the workload's own clock.
         recording: Their real starts and nodes, if asked for.
         skipped: The jobs left out, counted by reason.
+        clock_s: The time of day of that first submission.
     """
 
     jobs: np.ndarray
@@ -59,6 +62,7 @@ class Chosen(NamedTuple):
     origin_s: float
     recording: Recording | None
     skipped: dict[str, int]
+    clock_s: float
 
 
 def choose_jobs(scenario: Scenario, selection: Selection, recorded: bool) -> Chosen:
@@ -67,15 +71,20 @@ def choose_jobs(scenario: Scenario, selection: Selection, recorded: bool) -> Cho
         return _from_trace(scenario, selection, recorded)
     if recorded:
         raise InputError(NEEDS)
-    longest_s = scenario.workload.max_duration_s or GENERATED_LONGEST_S
-    generator = make_generator(load_scenario(scenario, {"workload": {"max_duration_s": longest_s}}))
-    rng = np.random.default_rng(selection.seed)
-    drawn = generator.draw(rng, selection.jobs or GENERATED_JOBS, warm=False)
-    jobs = _within(drawn, selection, None)
+    jobs = _within(_generated(scenario, selection), selection, None)
     origin_s = float(jobs["submit_s"][0])
     jobs["submit_s"] -= origin_s
     tenants = np.where(jobs["tenant"] < 0, "", jobs["tenant"].astype(str))
-    return Chosen(jobs, jobs["job_id"].astype(str), tenants, origin_s, None, {})
+    return Chosen(jobs, jobs["job_id"].astype(str), tenants, origin_s, None, {}, origin_s % DAY_S)
+
+
+def _generated(scenario: Scenario, selection: Selection) -> np.ndarray:
+    if scenario.workload.days and selection.jobs is None:
+        return draw_days(scenario, selection.seed)
+    longest_s = scenario.workload.max_duration_s or GENERATED_LONGEST_S
+    generator = make_generator(load_scenario(scenario, {"workload": {"max_duration_s": longest_s}}))
+    rng = np.random.default_rng(selection.seed)
+    return generator.draw(rng, selection.jobs or GENERATED_JOBS, warm=False)
 
 
 def _from_trace(scenario: Scenario, selection: Selection, recorded: bool) -> Chosen:
@@ -95,8 +104,8 @@ def _from_trace(scenario: Scenario, selection: Selection, recorded: bool) -> Cho
     jobs["submit_s"] -= origin_s
     if recording:
         recording = recording._replace(start_s=[time_s - origin_s for time_s in recording.start_s])
-    skipped = trace.skipped | skipped
-    return Chosen(jobs, trace.job_id[row], trace.tenant[row], origin_s, recording, skipped)
+    skipped, clock_s = trace.skipped | skipped, ((trace.origin_epoch_s or 0.0) + origin_s) % DAY_S
+    return Chosen(jobs, trace.job_id[row], trace.tenant[row], origin_s, recording, skipped, clock_s)
 
 
 def _warn_of_other_gpus(scenario: Scenario, products: Sequence[str]) -> None:

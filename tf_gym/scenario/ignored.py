@@ -9,7 +9,7 @@ _COUNTS = ("pods", "racks_per_pod", "nodes_per_rack")
 _BY_RACK = {"gpus_per_node": "gpus_per_node", "rack_uplink_gbps": "uplink_gbps"}
 _GENERATOR = (
     *("generator", "gpu_time_by_size", "largest_job_share"),
-    *("median_duration_s", "duration_sigma", "arrival_shape"),
+    *("median_duration_s", "duration_sigma", "arrival_shape", "daily_swing"),
 )
 
 

@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from tf_gym.scenario.base import Settings
 from tf_gym.scenario.cluster import GpuName
 from tf_gym.scenario.curves import Curve, Watts
+from tf_gym.scenario.feed import Feed
 from tf_gym.scenario.models import Family
 
 
@@ -42,6 +43,7 @@ class Power(Settings):
     # If set, a GPU that waits on communication draws this multiple of its compute power.
     burst_power_ratio: float | None = Field(default=None, ge=0, le=10)
     site_cap: SiteCap | None = None
+    feed: Feed | None = None
     # Written by `tf-gym import telemetry`, by GPU: the limit in force, and the lowest accepted.
     limit_w: dict[GpuName, Watts] = Field(default_factory=dict)
     min_limit_w: dict[GpuName, Watts] = Field(default_factory=dict)

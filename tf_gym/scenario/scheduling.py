@@ -24,6 +24,8 @@ class Scheduling(Settings):
     preemption_s: float = Field(default=30.0, ge=0, le=86_400)
     # Assumed: how long a job that `compacting` moves holds its new GPUs before it works again.
     move_stall_s: float = Field(default=60.0, ge=0, le=86_400)
+    # If set, a whole schedule on the averaged engine looks at the disturbances this often.
+    sample_s: float | None = Field(default=None, ge=1, le=3600)
     # PowerFlow's cap on the power of all GPUs, over the sum of their default limits.
     power_budget_share: float = Field(default=0.6, gt=0, le=1)
     # Which of Gavel's jobs a job shares a GPU like: the nearest to its model, or any of them.

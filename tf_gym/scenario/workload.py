@@ -39,6 +39,10 @@ class Workload(Settings):
     median_duration_s: Duration = 1144.0
     duration_sigma: float = Field(default=2.21, ge=0, le=3)
     arrival_shape: float = Field(default=0.46, ge=0.2, le=100)
+    # How far the rate of arrivals rises and falls in a day, over its mean.
+    daily_swing: float = Field(default=0.0, ge=0, le=0.99)
+    # For how long jobs arrive in a scheduler's episode. If set, a replay generates the same jobs.
+    days: float | None = Field(default=None, ge=0.001, le=366)
     # If set, every job is cut to this length, a trace's too.
     max_duration_s: Duration | None = None
     # Assumed, and set to give `default` its burst share. Keys are the smallest sizes served.

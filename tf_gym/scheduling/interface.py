@@ -9,8 +9,12 @@ import numpy as np
 
 from tf_gym.cluster.fabric import build_fabric
 from tf_gym.scenario.scenario import Scenario
+from tf_gym.scheduling.caps import Caps
 from tf_gym.scheduling.timeline import History, Timeline
 from tf_gym.scheduling.watchdog import Watchdog
+
+# The simulator ends a job when its work passes a goal, which must therefore be above 0.
+LEAST_WORK_GPU_S = 1e-6
 
 
 class Recording(NamedTuple):
@@ -29,12 +33,16 @@ class Setup(NamedTuple):
         nominal: Whether jobs keep their durations wherever they run, and preemption and moves
             are free.
         recording: For the `recorded` scheduler.
+        caps: The site's cap, if it has one.
+        clock_s: The time of day at time 0.
     """
 
     scenario: Scenario
     jobs: np.ndarray
     nominal: bool = False
     recording: Recording | None = None
+    caps: Caps | None = None
+    clock_s: float = 0.0
 
     @property
     def restart_s(self) -> float:
@@ -108,6 +116,16 @@ class Machines(ABC):
         self.left_gpu_s[job] = min(before_gpu_s, undone_gpu_s / work_scale)
         self.watchdog.stopped(self.left_gpu_s[job] < before_gpu_s * (1 - 1e-12))
         return undone_gpu_s
+
+    def steer(self, job: int, limit_share: float, choice: int, pause_rank: float) -> None:  # noqa: B027
+        """Sets a job's levers, whether it is running or not. Without physics they do nothing.
+
+        Args:
+            job: Which job. The levers outlast its preemptions and moves.
+            limit_share: Its power limit, over the default.
+            choice: The kind of group that all its racks join.
+            pause_rank: Under a site's cap, the highest pauses first.
+        """
 
     @abstractmethod
     def adjust(self, job: int, **values: float) -> None:

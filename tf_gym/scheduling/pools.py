@@ -74,9 +74,14 @@ def episode_pool(scenario: Scenario, placement: Any, split: str) -> EpisodePool:
     """
     placement = find_placement(placement)
     split_number(split)
+    if scenario.power.feed:
+        raise InputError(
+            "These episodes cannot pause jobs, so they cannot hold the scenario's power.feed. Use "
+            "ThunderfieldScheduler-v0 or tf-gym replay, or for episodes of seconds, power.site_cap."
+        )
     if scenario.workload.trace is None:
         return _generated_pool(scenario, placement, split)
-    return _trace_pool(scenario, placement, split, _stamp(scenario.workload.trace))
+    return _trace_pool(scenario, placement, split, file_stamp(scenario.workload.trace))
 
 
 def _span_s(scenario: Scenario) -> float:
@@ -128,7 +133,7 @@ def _generated_windows(
     return cut_windows(history, moments_s, span_s)
 
 
-def _stamp(path: str) -> tuple[int, ...]:
+def file_stamp(path: str) -> tuple[int, ...]:
     """What changes when a file does, so that no pool outlives its trace."""
     try:
         status = os.stat(path)

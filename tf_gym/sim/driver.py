@@ -53,7 +53,7 @@ def driver(engine: Engine) -> Callable[..., None]:
             old_uses, was_cold = w.head.uses, w.head.cold
             for run in runs:
                 engine.launch(w, run, pieces, random_phase)
-            _carry_crowds(w, old_uses)
+            carry_crowds(w, old_uses)
             engine.reindex(w)
             if operation == EXCHANGE:
                 w.head.cold = was_cold
@@ -64,7 +64,7 @@ def driver(engine: Engine) -> Callable[..., None]:
 
 
 @inner
-def _carry_crowds(w: World, old_uses: int) -> None:
+def carry_crowds(w: World, old_uses: int) -> None:
     """Moves mean contention's last solution to where `reindex` is about to put each use."""
     kept = 0
     for j in range(w.head.jobs):

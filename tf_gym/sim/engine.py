@@ -27,6 +27,9 @@ class Engine(Hashable, Protocol):
     def refresh(self, w: World) -> None:
         """Takes up a change that was made to jobs' records from outside."""
 
+    def retune(self, w: World, j: int) -> None:
+        """As `refresh`, for a change to job `j` alone."""
+
     def reseed(self, w: World, seed: int) -> None:
         """Draws the disturbances to come again, and leaves the present as it is."""
 

@@ -38,28 +38,31 @@ def partition(slots: Table[Slot]) -> int:
 
 
 @inner
+def want_everywhere(w: World, slots: Table[Slot], choice: int) -> int:
+    """Asks every rack into one kind of group, if that has room. Returns the grouping's key."""
+    in_group = 0
+    for s in range(len(slots)):
+        slot = slots[s]
+        if s == 0 or slot.rack_use != slots[s - 1].rack_use:
+            if choice != POD_GROUP or (s and slot.pod_use != slots[s - 1].pod_use):
+                in_group = 0
+            fits = in_group + slot.rack_nodes <= w.head.max_group_nodes
+            in_group += slot.rack_nodes * fits
+            slot.wanted_choice = choice if fits else LAUNCH_RING
+        else:
+            slot.wanted_choice = slots[s - 1].wanted_choice
+    return partition(slots)
+
+
+@inner
 def warm_at_launch(w: World, job: SimJob) -> None:
     """Warms all-pod, all-rack and the launch ring, and leaves the job on the launch ring."""
     slots = w.slot[job.first_slot : job.first_slot + job.nodes]
-    bound = w.head.max_group_nodes
-    in_pod = 0
-    for s in range(len(slots)):
-        slot = slots[s]
-        if s == 0 or slot.pod_use != slots[s - 1].pod_use:
-            in_pod = 0
-        if s == 0 or slot.rack_use != slots[s - 1].rack_use:
-            fits = in_pod + slot.rack_nodes <= bound
-            in_pod += slot.rack_nodes * fits
-            slot.wanted_choice = POD_GROUP if fits else LAUNCH_RING
-        else:
-            slot.wanted_choice = slots[s - 1].wanted_choice
-    job.pod_grouping = partition(slots)
+    job.pod_grouping = want_everywhere(w, slots, POD_GROUP)
+    job.rack_grouping = want_everywhere(w, slots, RACK_GROUP)
+    job.ring_grouping = job.grouping = job.wanted = want_everywhere(w, slots, LAUNCH_RING)
     for slot in slots:
-        slot.wanted_choice = RACK_GROUP if slot.rack_nodes <= bound else LAUNCH_RING
-    job.rack_grouping = partition(slots)
-    for slot in slots:
-        slot.wanted_choice = slot.choice = LAUNCH_RING
-    job.ring_grouping = job.grouping = job.wanted = partition(slots)
+        slot.choice = LAUNCH_RING
     job.recent_grouping = job.older_grouping = job.building = NONE
 
 

@@ -36,7 +36,7 @@ def add_job(w: World, run: JobRun, pieces: Table[Piece]) -> SimJob:
     job.drag = job.gpu_share = job.max_limit = 1.0
     job.best_iteration_s = math.inf
     job.weight = job.wanted_weight = USUAL_WEIGHT
-    _set_ideal_time(w, job)
+    set_ideal_time(w, job)
     _fill_slots(w, job, run, pieces)
     if job.stages:
         time_stages(w, job)
@@ -62,7 +62,7 @@ def _wipe(raw: Table[Byte]) -> None:
 
 
 @inner
-def _set_ideal_time(w: World, job: SimJob) -> None:
+def set_ideal_time(w: World, job: SimJob) -> None:
     """An iteration alone, on the fewest nodes of the cluster's main GPU, at full power."""
     head = w.head
     profile = w.profile[job.model * head.gpu_types + head.ideal_gpu_type]

@@ -15,6 +15,7 @@ from tf_gym.sim.engines import engine_of
 from tf_gym.sim.meter import PowerChart, chart_of, new_meter
 from tf_gym.sim.records import DONE, GONE
 from tf_gym.sim.state import World
+from tf_gym.sim.steering import steerer
 from tf_gym.telemetry.readings import Telemetry
 from tf_gym.telemetry.totals import TOTALS
 from tf_gym.workload.runs import PIECE, RUN, Window
@@ -126,6 +127,23 @@ class Simulator:
         for name, value in values.items():
             job[name] = value
         self._run(CHANGE)
+
+    def steer(self, job_id: int, limit_share: float, choice: int) -> None:
+        """Gives a running job its own limit, over the default, and one kind of group throughout."""
+        steerer(engine_of(self._scenario))(self.buffer, self._index(job_id), limit_share, choice)
+
+    def sample_every(self, sample_s: float) -> None:
+        """Has the averaged engine look at the disturbances this often, and not at every step."""
+        # Spells that begin and end between two looks only cost time. Longer ones cover the same
+        # share of it, and one look still says little about the next.
+        self.world.head["step_s"], self.world.head["sampled"] = sample_s, True
+        spell_s = self.world.link["spell_mean_s"]
+        np.maximum(spell_s, sample_s / 2, out=spell_s)
+
+    def set_cap(self, cap_w: float) -> None:
+        """Puts a cap on the whole cluster, which the backstop holds as far as limits can."""
+        self.world.head["cap_w"], self.world.head["repaced"] = cap_w, True
+        self._run(EXCHANGE)
 
     def read(self) -> np.ndarray:
         """Its Telemetry since the counters were last cleared. The next call reuses the buffer."""

@@ -8,6 +8,7 @@ import numpy as np
 from tf_gym.scenario.llms import Catalogue
 from tf_gym.scenario.models import MODELS
 from tf_gym.scenario.workload import Workload
+from tf_gym.workload.days import with_daily_cycle
 from tf_gym.workload.jobs import new_jobs, pick
 
 # The shortest and longest jobs in the trace.
@@ -59,7 +60,7 @@ def draw_arrivals(
     """Times of submission with Weibull gaps, the first at 0."""
     shape = workload.arrival_shape
     gap_s = rng.weibull(shape, count) / (math.gamma(1 + 1 / shape) * jobs_per_s)
-    return np.cumsum(gap_s) - gap_s[0]
+    return with_daily_cycle(np.cumsum(gap_s) - gap_s[0], workload)
 
 
 def fold_sizes(workload: Workload, cluster_gpus: int) -> tuple[np.ndarray, np.ndarray]:

@@ -35,6 +35,15 @@ class Piece(Record):
 RUN, PIECE = JobRun.dtype, Piece.dtype
 
 
+def runs_of(jobs: np.ndarray) -> np.ndarray:
+    """A run for each of a table of `JOB`s, named by its position, with no time or place yet."""
+    runs = np.zeros(len(jobs), RUN)
+    for name in ("model", "gpus", "demand_w", "active_share", "idle_gpus"):
+        runs[name] = jobs[name]
+    runs["job_id"], runs["stop_s"] = np.arange(len(jobs)), np.inf
+    return runs
+
+
 class Window(NamedTuple):
     """The runs that touch one stretch of time, in order of start.
 

@@ -1,10 +1,10 @@
 """The averaged engine, which solves for each job's mean iteration time. It is an `Engine`."""
 
-from tf_gym.sim.averaged.changes import apply, launch, refresh, reindex, reseed
+from tf_gym.sim.averaged.changes import apply, launch, refresh, reindex, reseed, retune
 from tf_gym.sim.averaged.events import advance, steady_until_s
 from tf_gym.sim.indexing import restart
 
 __all__ = ["NAME", "advance", "apply", "launch", "refresh", "reindex", "reseed", "restart"]
-__all__ += ["steady_until_s"]
+__all__ += ["retune", "steady_until_s"]
 
 NAME = "averaged"

@@ -41,6 +41,13 @@ def refresh(w: World) -> None:
 
 
 @inner
+def retune(w: World, j: int) -> None:
+    """Takes up a change to one job's record."""
+    repace(w, w.job[j])
+    w.head.review_s = w.head.now_s
+
+
+@inner
 def reseed(w: World, seed: int) -> None:
     """Draws the disturbances to come again, and leaves the present as it is."""
     redraw(w, seed)

@@ -43,6 +43,14 @@ def refresh(w: World) -> None:
 
 
 @inner
+def retune(w: World, j: int) -> None:
+    """Takes up a change to one job's record."""
+    repace(w, j)
+    hold_cap(w)
+    reshare(w)
+
+
+@inner
 def reseed(w: World, seed: int) -> None:
     """Draws the disturbances to come again, and leaves the present as it is."""
     for j in range(w.head.jobs):
