@@ -45,6 +45,7 @@ class Entry:
         scenario: The default preset.
         max_slowdown: The budget of a scenario that sets none.
         takes_cap: Whether a scenario may set `power.site_cap`.
+        engine: The only engine that the id runs on, if it has no choice.
         placements: What `compare` plays by default. The first is the environment's default. An id
             with none takes no placement.
         keywords: A `NamedTuple` of the environment's own keywords, at their defaults.
@@ -54,6 +55,8 @@ class Entry:
         adapt: Makes a factory of a row that only this id takes, and returns None for any other.
             What the factory builds may have `play(episode)`, which returns the outcome, in place of
             `predict`.
+        as_scheduler: If its policies are also schedulers for `replay`, a function that makes one
+            of a policy, and returns None for anything else.
         baseline: The row that is always played, and that ratios are against by default.
         compared: The default rows of `compare`.
         charted: The rows that are drawn beside a training curve.
@@ -71,12 +74,14 @@ class Entry:
     scenario: str
     max_slowdown: float | None = None
     takes_cap: bool = False
+    engine: str | None = None
     placements: tuple[str, ...] = ()
     keywords: Any
     levers: tuple[str, ...]
     task: Any = None
     controllers: Mapping[str, str | Path]
     adapt: Callable[[Any], Callable[[Any], Any] | None] = lambda given: None
+    as_scheduler: str | None = None
     baseline: str
     compared: tuple[str, ...]
     charted: tuple[str, ...]
@@ -108,9 +113,14 @@ class Entry:
                 f"{self.id} has no site cap, and this scenario sets power.site_cap. Use an id that "
                 "has one, such as ThunderfieldSite-v0."
             )
+        if self.engine and engine not in (None, self.engine):
+            raise InputError(
+                f"{self.id} runs only on the {self.engine} engine. Leave the engine out, or run "
+                "the policy as a scheduler with tf-gym replay."
+            )
         if self.max_slowdown and loaded.control.max_slowdown is None:
             loaded = load_scenario(loaded, {"control": {"max_slowdown": self.max_slowdown}})
-        return on_engine(loaded, engine)
+        return on_engine(loaded, self.engine or engine)
 
     def placement(self, given: Any = None) -> Any:
         """A placement, or else the id's own, which is None if it takes none."""

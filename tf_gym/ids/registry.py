@@ -72,3 +72,8 @@ register(
     "tf_gym.envs.site:SiteEnv",
     "tf_gym.envs.site:SiteVectorEnv",
 )
+register(
+    "ThunderfieldScheduler-v0",
+    "tf_gym.scheduler_env.entry:ENTRY",
+    "tf_gym.scheduler_env.env:SchedulerEnv",
+)

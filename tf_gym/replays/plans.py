@@ -54,9 +54,13 @@ class Plan:
         shortcuts: bool = True,
         env: str | None = None,
     ) -> None:
-        self.env = entry_of(env).id
+        # An id without control steps supplies only schedulers, and the default scenario.
+        has_steps = entry_of(env).task is not None
+        self.env = entry_of(env if has_steps else None).id
         self.schedulers = by_name(schedulers, "schedulers")
-        given = [STATIC if nominal else TUNED] if controllers is None else controllers
+        given = (
+            [TUNED if has_steps and not nominal else STATIC] if controllers is None else controllers
+        )
         self.controllers = {label: _one(label, runs) for label, runs in by_label(given).items()}
         self.nominal, self.guesses, self.shortcuts = nominal, guesses, shortcuts
         self.caps_w = {f"cap-{cap_w:.10g}": cap_w for cap_w in _watts(caps)}

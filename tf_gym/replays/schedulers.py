@@ -6,6 +6,7 @@ from typing import Any
 
 from tf_gym.companions.colocation import Predictive, Reactive, Slot
 from tf_gym.companions.job_options import planned_powerflow
+from tf_gym.ids.registry import REGISTERED, entry_of
 from tf_gym.scheduling.drf import Drf
 from tf_gym.scheduling.fifo import Fifo
 from tf_gym.scheduling.hived import Hived
@@ -33,11 +34,22 @@ SCHEDULERS: dict[str, Callable[[Setup], BaseScheduler]] = {
 
 
 def find_scheduler(given: Any) -> Callable[[Setup], BaseScheduler]:
-    """One of ours by name, or a user's: a class, a function that makes one, or "module:Class"."""
+    """What makes a scheduler.
+
+    Args:
+        given: One of ours by name; a user's class, a function that makes one, or "module:name"; or
+            a policy of an id whose policies are schedulers, as `load_controller` takes it.
+    """
     if isinstance(given, str) and given in SCHEDULERS:
         return SCHEDULERS[given]
     found = resolve(given, "scheduler") if is_reference(given) else given
+    for entry in map(entry_of, REGISTERED):
+        if entry.as_scheduler and (make := resolve(entry.as_scheduler, "adapter")(found)):
+            return make
     if not callable(found):
         error = unknown("scheduler", given, SCHEDULERS)
-        raise InputError(f"{error} Or give a subclass of tf_gym.Scheduler, or module:Class.")
+        raise InputError(
+            f"{error} Or give a subclass of tf_gym.Scheduler, module:Class, or a policy for "
+            "ThunderfieldScheduler-v0: rule, ppo or a run folder."
+        )
     return functools.partial(Hosted, found)

@@ -11,7 +11,7 @@ from tf_gym.replays import cases
 from tf_gym.replays.jobs import Selection
 from tf_gym.replays.outputs import Outputs
 from tf_gym.replays.tariff import Tariff
-from tf_gym.scenario.loading import ScenarioLike
+from tf_gym.scenario.loading import ScenarioLike, on_engine
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -79,7 +79,7 @@ def replay(
     outputs.check(plan)
     times = (None if time is None else str(time) for time in (start, end))
     selection = Selection(next(times), next(times), jobs, seed)
-    settings = entry_of(env).load_scenario(scenario, trace, engine)
+    settings = on_engine(entry_of(env).load_scenario(scenario, trace), engine)
     finished: deque[cases.Replay] = deque(maxlen=1)
     try:
         result = cases.replay(settings, plan, selection, workers, ray, on_progress, finished.append)

@@ -1,0 +1,1 @@
+"""`ThunderfieldScheduler-v0`, in which the agent decides who runs, when and where."""

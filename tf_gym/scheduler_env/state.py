@@ -1,0 +1,135 @@
+"""All of an episode's state in one byte buffer, so that a copy or a pickle continues exactly."""
+
+import numpy as np
+
+from tf_gym.cluster.fabric import build_fabric
+from tf_gym.compiled.jit import inner
+from tf_gym.compiled.tables import copy_items, copy_record, in_kernels
+from tf_gym.replays.ledger import host_w_by_node
+from tf_gym.replays.pauses import least_draw
+from tf_gym.scheduler_env.context import new_context
+from tf_gym.scheduler_env.scoring import sample_s
+from tf_gym.scheduling.dispatch_state import JobQueue, copy_present, new_queue
+from tf_gym.scheduling.interface import Setup
+from tf_gym.sim.simulator import Simulator
+from tf_gym.sim.state import World, copy_world
+from tf_gym.support.records import Byte, Flag, Int32, Record, Table, Tables
+from tf_gym.workload.runs import JobRun, runs_of
+
+# Where a job is. A STARTING one reaches the simulator before any more time passes.
+NO_GPUS, STARTING, WORKING, PAUSED = range(4)
+
+
+class EpisodeHead(Record):
+    """The totals, and what is still to be passed on to the simulator."""
+
+    energy_j: float  # The jobs' own, but for the GPUs of those that are now working.
+    holding_w: float  # What jobs answer for besides those GPUs: their hosts, and idle GPUs.
+    cap_w: float
+    caps: int  # The changes so far.
+    starts: int  # The length of `starting`.
+    changed: Flag  # Whether the simulator's jobs or cap have changed at this moment.
+    # The twin's energy, summed completion times and last completion.
+    twin_energy_j: float
+    twin_job_s: float
+    twin_end_s: float
+    paid: float  # The rewards so far.
+    forecast: float  # The latest, of the final ratio.
+    # From the scenario.
+    restart_s: float
+    move_stall_s: float
+    idle_w: float
+    wall_factor: float
+    holding_price: float
+
+
+class Account(Record):
+    """A job as the machines see it."""
+
+    left_gpu_s: float  # Its work still to do when it last stopped.
+    end_s: float
+    holding_w: float  # Its part of the head's,
+    paused_w: float  # and what a pause adds to that.
+    added_w: float  # The most that it adds to the cluster's draw under the lowest limits.
+    start: Int32  # Its latest position in `starting`.
+    state: Int32
+    runs: Int32
+    is_service: Flag
+    must_steer: Flag
+
+
+class TwinRest(Record):
+    """What a job and all later ones cost the twin."""
+
+    energy_j: float
+    job_s: float
+
+
+@in_kernels
+class Episode(Tables):
+    """`Episode(buffer)`."""
+
+    head: EpisodeHead
+    world: Table[Byte]
+    queue: Table[Byte]
+    context: Table[Byte]
+    account: Table[Account]
+    run: Table[JobRun]  # Each job's present or next run.
+    starting: Table[Int32]
+    twin_rest: Table[TwinRest]  # For each job, and then zeros.
+    host_w: Table[float]  # For one GPU of each node,
+    busy_w: Table[float]  # and as in `LeastDraw`.
+
+
+def new_episode(setup: Setup, seed: int) -> np.ndarray:
+    """The buffer of an episode at time 0. `seed` keys its disturbances, and `set_twin` follows."""
+    simulator = Simulator(setup.scenario, seed)
+    simulator.sample_every(sample_s(setup))
+    scenario, jobs, least = setup.scenario, setup.jobs, least_draw(setup.scenario)
+    buffer = Episode.allocate(
+        world=simulator.buffer,
+        queue=new_queue(build_fabric(scenario.cluster), jobs),
+        context=new_context(setup),
+        account=len(jobs),
+        run=runs_of(jobs),
+        starting=2 * len(jobs),
+        twin_rest=len(jobs) + 1,
+        host_w=host_w_by_node(scenario),
+        busy_w=least.busy_w,
+    )
+    e = Episode(buffer)
+    e.head["restart_s"], e.head["move_stall_s"] = setup.restart_s, setup.move_stall_s
+    e.head["idle_w"], e.head["cap_w"], e.head["forecast"] = least.idle_w, np.inf, 1.0
+    e.head["wall_factor"] = 1.0  # WALL
+    e.account["left_gpu_s"][:] = jobs["gpus"] * jobs["duration_s"]
+    e.account["is_service"][:], e.account["end_s"][:] = jobs["service"], np.nan
+    e.run["first_piece"][:] = JobQueue(e.queue).job["first_piece"]
+    return buffer
+
+
+def set_twin(buffer: np.ndarray, energy_j: np.ndarray, end_s: np.ndarray) -> None:
+    """Tells an episode what each of its jobs used in the twin, and when it ended there."""
+    e = Episode(buffer)
+    jct_s = end_s - JobQueue(e.queue).job["submit_s"]
+    e.head["twin_energy_j"], e.head["twin_job_s"] = energy_j.sum(), jct_s.sum()
+    e.head["twin_end_s"] = end_s.max()
+    for name, values in ("energy_j", energy_j), ("job_s", jct_s):
+        e.twin_rest[name][:-1] = np.cumsum(values[::-1])[::-1]
+    import os  # PRICE
+
+    e.head["holding_price"] = (
+        float(os.getenv("PRICE", 0)) * jct_s.sum() / (e.account["left_gpu_s"].sum())
+    )
+
+
+@inner
+def copy_moment(source: Episode, target: Episode) -> None:
+    """Copies all that the present jobs need to run on, between buffers of the same episode."""
+    q = JobQueue(source.queue)
+    copy_record(source.head, target.head)
+    copy_world(World(source.world), World(target.world))
+    copy_present(q, JobQueue(target.queue))
+    copy_items(source.starting, target.starting, source.head.starts)
+    for index in q.present[: q.head.present]:
+        copy_record(source.account[index], target.account[index])
+        copy_record(source.run[index], target.run[index])
