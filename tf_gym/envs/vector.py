@@ -75,7 +75,6 @@ class ThunderfieldVectorEnv(CompiledFront, VectorEnv):
         spaces = self.description.observation_space, self.description.action_space
         self.single_observation_space, self.single_action_space = spaces
         self.observation_space, self.action_space = (batch_space(one, num_envs) for one in spaces)
-        self._own_actions = self.action_space
         self._threads = usable_threads(num_threads, num_envs, self.num_nodes * hold)
         self._stride = 1
         self._randoms = [seeding.np_random()[0] for _ in range(num_envs)]
@@ -116,7 +115,7 @@ class ThunderfieldVectorEnv(CompiledFront, VectorEnv):
             disabled = self.autoreset_mode is AutoresetMode.DISABLED
             if not self.resets or (disabled and ended.any()):
                 raise gym.error.ResetNeeded("An environment has no episode running. Call reset().")
-            actions = checked_action(actions, self._own_actions)
+            actions = checked_action(actions, self.description.action_space, self.num_envs)
             self._load(np.flatnonzero(ended).tolist())
             self._actions_left -= ~ended
             flat, infos = self._play(actions)

@@ -160,9 +160,12 @@ def parts_by_rack(description: Description) -> dict[str, np.ndarray]:
     return {f"rack_{rack}": part for rack, part in enumerate(parts)}
 
 
-def checked_action(action: Any, space: Any) -> np.ndarray:
-    """An action as contiguous float32, clipped to a Box, or an error if it cannot be one."""
-    shape, discrete = space.shape, space.dtype.kind == "i"
+def checked_action(action: Any, space: Any, *envs: int) -> np.ndarray:
+    """An action as contiguous float32, clipped to a Box, or an error if it cannot be one.
+
+    With a number of environments, it is an action in `space` for each.
+    """
+    shape, discrete = envs + space.shape, space.dtype.kind == "i"
     try:
         values = np.asarray(action)
         whole = values.dtype.kind in "iu"
