@@ -87,6 +87,7 @@ def main():
         policy_kwargs={"net_arch": {"pi": [128, 64], "vf": [32]}},
         seed=args.seed,
         device="cpu",
+        tensorboard_log=str(args.out.parent),  # Runs there share their baselines' lines.
     )
     args.out.mkdir(parents=True)
     model.set_logger(configure(str(args.out), ["tensorboard"]))

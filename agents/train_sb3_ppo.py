@@ -68,6 +68,7 @@ def main():
         "policy_kwargs": {"net_arch": {"pi": [128, 64], "vf": [32]}},
         "seed": args.seed,
         "device": "cpu",
+        "tensorboard_log": str(args.out.parent),  # Runs there share their baselines' lines.
     }
     if args.algo == "ppo":
         model = PPO(ClusterPolicy, venv, n_steps=12, batch_size=512, n_epochs=1, **shared)
@@ -95,7 +96,7 @@ def main():
     table = tf_gym.compare(rows, scenario=scenario, episodes=args.episodes, split="val")
     columns = ["placement", "controller", "edp_ratio", "throughput_ratio", "worst_job_slowdown"]
     print(table[columns].to_string(index=False, float_format="%.3f"))
-    print(f"See the learning curve with: tensorboard --logdir {shlex.quote(str(args.out))}")
+    print(f"See the learning curve with: tensorboard --logdir {shlex.quote(str(args.out.parent))}")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from stable_baselines3 import A2C, PPO
+from stable_baselines3 import A2C
 
 import tf_gym
 from tf_gym.sb3 import ClusterPolicy, PairedEpisodes, as_controller

@@ -11,6 +11,7 @@ from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams import metadata
 
 import tf_gym
 from tf_gym.controllers.network import Network
@@ -309,3 +310,17 @@ def test_two_exports_weights_cannot_be_swapped(tmp_path):
     (tmp_path / "b" / "weights.safetensors").replace(tmp_path / "a" / "weights.safetensors")
     with pytest.raises(ValueError, match="another run's"):
         tf_gym.compare([tmp_path / "a"], **QUICK)
+
+
+def test_runs_differ_in_their_hparams_and_share_their_baselines(tmp_path):
+    shown = []
+    for number, policy in enumerate([ClusterPolicy, "MlpPolicy"], 1):
+        model = untrained(policy, tensorboard_log=str(tmp_path), hold=number)
+        model.learn(16, EdpCallback(2, baselines=["all-rack"]))
+        events = EventAccumulator(str(tmp_path / f"PPO_{number}")).Reload()
+        (content,) = events.PluginTagToContent("hparams").values()
+        shown.append(metadata.parse_session_start_info_plugin_data(content).hparams)
+    assert [row["policy"].string_value[:7] for row in shown] == ["Cluster", "ActorCr"]
+    assert [row["keywords"].string_value[-6:] for row in shown] == ["hold=1", "hold=2"]
+    assert shown[0]["learning_rate"].number_value == 3e-4
+    assert len(list(tmp_path.rglob("all-rack*"))) == 1

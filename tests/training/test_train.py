@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
+from stable_baselines3 import PPO
 
 import tf_gym
 from tf_gym.controllers.weights import load_weights
@@ -118,6 +119,27 @@ def test_a_run_is_never_overwritten_or_resumed_as_another(tmp_path):
     with pytest.raises(ValueError, match="incomplete"):
         train("ppo", tmp_path, resume=True)
     assert weights(tmp_path) == before
+
+
+@KINDS
+def test_a_trace_that_has_changed_is_refused_on_resuming(kind, tmp_path):
+    trace, header = tmp_path / "jobs.csv", "submit_s,gpus,duration_s\n"
+    trace.write_text(whole := header + "".join(f"{60 * n},16,3000\n" for n in range(20)))
+    train(kind, tmp_path / "run", scenario=tf_gym.load_scenario("small", trace=trace))
+    trace.write_text(whole.replace("3000", "4000"))
+    with pytest.raises(ValueError, match=r"jobs\.csv, whose contents have changed"):
+        tf_gym.train(kind, tmp_path / "run", resume=True, steps=200)
+    trace.write_text(whole)
+    assert tf_gym.train(kind, tmp_path / "run", resume=True, steps=200)["trained_steps"] >= 200
+
+
+def test_a_run_that_diverges_keeps_its_last_sound_files(tmp_path, monkeypatch):
+    train("ppo", tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.glob("*.safetensors")}
+    monkeypatch.setattr(PPO, "train", lambda model: model.policy.offset.data.fill_(np.nan))
+    with pytest.raises(ValueError, match="diverged"):
+        train("ppo", tmp_path, resume=True, steps=150)
+    assert {path: path.read_bytes() for path in before} == before
 
 
 def test_bad_settings_exit_2_and_leave_no_folder(tmp_path, cli):

@@ -13,7 +13,7 @@ from tf_gym.cli.interrupts import on_interrupt
 def train(
     controller: Annotated[str, typer.Argument(metavar="{ppo,dl-amcc}", help="What to train.")],
     scenario: Annotated[
-        str | None, typer.Option(help="A preset's name or a TOML file. [default: default]")
+        str | None, typer.Option(help="A preset's name or a TOML file. [default: the id's own]")
     ] = None,
     trace: common.TraceOption = None,
     assignments: common.SetOption = None,
@@ -45,11 +45,9 @@ def train(
     folder = out or Path("runs") / f"{controller}-{seed or 0}"
     if resume and not env:
         env = read_run(folder, controller).get("environment")
-    given = scenario or trace or assignments
+    entry, given = entry_of(env), scenario or trace or assignments
     settings = (
-        common.scenario_from(scenario or entry_of(env).scenario, trace, assignments)
-        if given
-        else None
+        common.scenario_from(scenario or entry.scenario, trace, assignments) if given else None
     )
     again = ["tf-gym", "train", controller, "--out", str(folder), "--resume"]
     again += ["--placement", placement] if placement else []
@@ -78,8 +76,8 @@ def train(
         common.print_json(result)
     else:
         common.say(
-            f"Trained for {result['trained_steps']:,} steps. EDP against static on a few val "
+            f"Trained for {result['trained_steps']:,} steps. EDP against {entry.baseline} on a few val "
             f"episodes: {result['val_edp_ratio']:.3f}.\n"
-            f"Compare it with: tf-gym compare --controllers {shlex.quote(f'tuned,{folder}')}"
-            + (f" --env {env}" if entry_of(env) is not entry_of(None) else "")
+            f"Compare it with: tf-gym compare --controllers {shlex.quote(f'{entry.charted[-1]},{folder}')}"
+            + (f" --env {env}" if entry is not entry_of(None) else "")
         )

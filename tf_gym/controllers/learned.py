@@ -10,8 +10,8 @@ from tf_gym.controllers.converted import Converted
 from tf_gym.controllers.network import BURST, Network
 from tf_gym.controllers.weights import Weights, load_weights
 from tf_gym.ids.description import describe
+from tf_gym.ids.registry import entry_of
 from tf_gym.support.errors import InputError
-from tf_gym.tasks.keywords import Keywords
 from tf_gym.tasks.v0.context.inputs import InputReader
 
 
@@ -54,5 +54,9 @@ def controller_of(weights: Weights, env: Any) -> Predictor:
     card = weights.card
     if card.inputs:
         return Learned(env, weights)
-    keywords = Keywords(**card.keywords)._replace(hold=card.hold).checked()
-    return Converted(env, Network(weights), keywords, card.trained_steps)
+    entry = entry_of(card.environment)
+    keywords = entry.keywords_with(card.keywords)
+    if entry.task is None:
+        return Network(weights)
+    held = keywords._replace(hold=card.hold).checked()
+    return Converted(env, Network(weights), held, card.trained_steps)

@@ -27,7 +27,7 @@ _EVALUATIONS = 20
 class EdpCallback(BaseCallback):
     """Logs `eval/edp_ratio` and its siblings on fixed `val` episodes, against simulated steps.
 
-    Each baseline is a flat line in `baselines`, beside the run's folder, which runs share.
+    Each baseline is a flat line in `baselines`, which runs under one `tensorboard_log` share.
 
     Args:
         episodes: How many to score on.
@@ -35,7 +35,8 @@ class EdpCallback(BaseCallback):
             scored before and after it.
         baselines: What `compare` takes as rows; by default, the id's own.
         scenario, placement: By default, those of the first training environment.
-        folder: Where the best model and the baselines go; by default the logger's folder.
+        folder: Where the best model and the baselines go; by default the logger's folder and
+            `tensorboard_log`.
         wrapper: Wraps a single environment as in training, if that changes observations or actions.
 
     Attributes:
@@ -88,7 +89,12 @@ class EdpCallback(BaseCallback):
         self._validation = Validation(
             self._trained, len(self._episodes), self._scenario, self._placement, self._wrapper
         )
-        self._labels = self._validation.labels(type(self.model).__name__, self.model.seed or 0)
+        self._labels = self._validation.labels(
+            type(self.model).__name__,
+            self.model.seed or 0,
+            policy=_policy_name(self.model.policy),
+            learning_rate=float(self.model.lr_schedule(1)),
+        )
         if not self._wrapper:
             self._check_unwrapped()
         formats = self.logger.output_formats
@@ -101,7 +107,7 @@ class EdpCallback(BaseCallback):
             ["best_model.zip"], (f"best_model-{n}.zip" for n in itertools.count(2))
         )
         self.best_path = next(folder / name for name in names if not (folder / name).exists())
-        self._logdir = folder if self._folder else folder.parent
+        self._logdir = Path(self._folder or self.model.tensorboard_log or folder)
         for board in boards:
             board.writer.file_writer.add_summary(hparams_of(folder, self._labels))
         charted = self._trained.entry.charted if self._baselines is None else self._baselines
@@ -145,3 +151,9 @@ class EdpCallback(BaseCallback):
         if normaliser := self.model.get_vec_normalize_env():
             with atomic_path(self.best_path.with_suffix(".vecnormalize.pkl")) as scratch:
                 normaliser.save(str(scratch))
+
+
+def _policy_name(policy: Any) -> str:
+    """Enough to tell apart runs that differ in their class, encoder or layers."""
+    encoder = policy.features_extractor_class.__name__
+    return f"{type(policy).__name__}({encoder}, {getattr(policy, 'net_arch', '')})"

@@ -11,6 +11,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from tf_gym.controllers.base import Factory
 from tf_gym.controllers.models import ModelFactory, saw_normalised
 from tf_gym.controllers.weights import CARD_FILE, Weights, save_weights
+from tf_gym.ids.description import describe
 from tf_gym.sb3.policy import ClusterPolicy
 from tf_gym.sb3.stored import stored_actor
 from tf_gym.support.errors import InputError
@@ -57,8 +58,10 @@ def weights_of(model: Any, hold: int | None = None) -> Weights:
     changes = {"trained_steps": model.num_timesteps * weights.card.hold, "seed": model.seed or 0}
     if hold is not None:
         changes["hold"] = Keywords(hold=hold).checked().hold
-    if (env := model.get_env()) and env.has_attr("scenario"):
-        changes["engine"] = env.get_attr("scenario", 0)[0].control.engine
+        if hold != 1 and "hold" not in weights.card.keywords:
+            raise InputError(f"{weights.card.environment} holds no action. Leave out hold.")
+    if env := model.get_env():
+        changes["engine"] = describe(env).scenario.control.engine
     return Weights(weights.card.model_copy(update=changes), weights.layers)
 
 

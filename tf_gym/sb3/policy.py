@@ -68,7 +68,7 @@ class ClusterPolicy(ActorCriticPolicy):
         if kwargs.get("use_sde"):
             raise InputError("ClusterPolicy explores in its own way. Leave out use_sde.")
         self._shape = shape
-        kwargs = {"activation_fn": nn.ReLU, "ortho_init": False} | kwargs
+        kwargs = {"activation_fn": nn.ReLU, "ortho_init": False, **kwargs}
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
 
     def _build(self, lr_schedule: Schedule) -> None:

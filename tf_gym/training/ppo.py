@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
 from tf_gym.controllers.weights import Weights
 from tf_gym.envs.sb3 import make_sb3_vec_env
+from tf_gym.ids.registry import registration_of
 from tf_gym.sb3 import ClusterPolicy, PairedEpisodes
 from tf_gym.sb3.export import weights_of
 from tf_gym.scenario.loading import load_scenario
@@ -24,6 +25,7 @@ from tf_gym.training.settings import PpoSettings
 from tf_gym.training.takeover import imitate, paired_weights
 
 _EVALUATIONS = 20
+_FINAL_DEVIATION_SHARE = 0.25
 
 
 class _Lagrangian(VecEnvWrapper):
@@ -38,7 +40,7 @@ class _Lagrangian(VecEnvWrapper):
     ) -> None:
         super().__init__(venv)
         self._variations, self._prices, self._rate = variations, prices, settings.multiplier_rate
-        self._limit = settings.cost_limit * _hold(settings)
+        self._limit = settings.cost_limit * settings.hold
 
     def reset(self) -> Any:
         return self.venv.reset()
@@ -58,7 +60,7 @@ def train_ppo(
     """Trains from the run's checkpoint or from scratch. The controller acts at every step."""
     prices = torch.zeros(len(run.mix), dtype=torch.float64)
     models, shares = _models(run, settings, prices.numpy())
-    policy, hold = models[0].policy, _hold(settings)
+    policy, hold = models[0].policy, settings.hold
     # As a buffer, the prices are part of each checkpoint.
     policy.register_buffer("prices", prices)
     steps, done = run.restore(policy, policy.optimizer)
@@ -88,9 +90,14 @@ def train_ppo(
 
 def _learn(model: PPO, settings: PpoSettings, steps: int, seed: int) -> int:
     """Learns for one round, from new episodes. Returns its simulated steps."""
-    left, hold, env = 1 - steps / settings.steps, _hold(settings), model.get_env()
+    left, hold, env = 1 - steps / settings.steps, settings.hold, model.get_env()
     assert env
-    model.lr_schedule = lambda _progress: settings.learning_rate * min(1, 2 * left)
+    fade = min(1, 2 * left)
+    model.lr_schedule = lambda _progress: settings.learning_rate * fade
+    if settings.power_deviations and isinstance(model.policy, ClusterPolicy):
+        share = _FINAL_DEVIATION_SHARE + (1 - _FINAL_DEVIATION_SHARE) * fade
+        deviations = torch.tensor(settings.power_deviations) * share
+        model.policy.log_deviations.requires_grad_(False).copy_(deviations.log())
     final = settings.ent_coef * settings.final_ent_share
     model.ent_coef = final + (settings.ent_coef - final) * left
     model.set_random_seed(seed)
@@ -113,7 +120,7 @@ def _models(
     run: TrainingRun, settings: PpoSettings, prices: np.ndarray
 ) -> tuple[list[PPO], list[float]]:
     """A model for each size of cluster, with one policy for all, and their shares of the rounds."""
-    rows = settings.keywords.get("observations") == "rows"
+    rows = settings.policy == "ClusterPolicy"
     sizes = defaultdict(list)
     for index, (scenario, _, _) in enumerate(run.mix):
         sizes[scenario.cluster.nodes, scenario.control.stack, scenario.control.engine].append(index)
@@ -152,12 +159,15 @@ def _batch(
     counts = (shares / shares.sum() * settings.envs / settings.copies).round().clip(1).astype(int)
     variations = np.tile(np.repeat(members, counts), settings.copies)
     aims = {index: _with_margin(run.mix[index][0], settings.budget_margin) for index in members}
-    options: dict[str, Any] = {
-        "scenario": [aims[index] for index in variations],
-        "placement": [run.mix[index][1] for index in variations],
-        "num_threads": 1,
-    }
-    venv = make_sb3_vec_env(len(variations), env=run.recipe.env, **options | settings.keywords)
+    options: dict[str, Any] = {"scenario": [aims[index] for index in variations]}
+    placements = [run.mix[index][1] for index in variations]
+    if registration_of(run.recipe.env).vector:
+        options |= {"placement": placements, "num_threads": 1}
+    elif len(set(placements)) > 1:
+        raise InputError(f"{run.recipe.env} trains under one placement. Give all variations one.")
+    elif placements[0]:
+        options["placement"] = placements[0]
+    venv = make_sb3_vec_env(len(variations), env=run.recipe.env, **{**options, **settings.keywords})
     if settings.multiplier_rate and any(one.control.max_slowdown for one in aims.values()):
         venv = _Lagrangian(venv, variations, prices, settings)
     return PairedEpisodes(venv, settings.copies) if settings.copies > 1 else venv
@@ -167,7 +177,3 @@ def _with_margin(scenario: Scenario, margin: float) -> Scenario:
     if not (margin and (budget := scenario.control.max_slowdown)):
         return scenario
     return load_scenario(scenario, {"control": {"max_slowdown": 1 + (1 - margin) * (budget - 1)}})
-
-
-def _hold(settings: PpoSettings) -> int:
-    return int(settings.keywords.get("hold", 1))

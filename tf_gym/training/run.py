@@ -1,5 +1,6 @@
 """A run folder: its settings, checkpoint, weights and TensorBoard log."""
 
+import functools
 import hashlib
 import json
 from contextlib import ExitStack
@@ -8,7 +9,6 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tf_gym.controllers.base import Static
 from tf_gym.controllers.learned import controller_of
 from tf_gym.controllers.weights import (
     CARD_FILE,
@@ -17,10 +17,11 @@ from tf_gym.controllers.weights import (
     read_versioned_json,
     save_weights,
 )
-from tf_gym.evaluation.episodes import episode_numbers, play_episodes
-from tf_gym.evaluation.statistics import summarize
-from tf_gym.evaluation.tensorboard import RunLabels, RunWriter
-from tf_gym.ids.registry import make_env
+from tf_gym.evaluation.player import Source
+from tf_gym.evaluation.tensorboard import RunWriter
+from tf_gym.evaluation.validation import Validation
+from tf_gym.ids.registry import entry_of, make_env
+from tf_gym.scenario.checksums import checksum
 from tf_gym.scenario.loading import load_scenario
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.support.errors import InputError
@@ -30,7 +31,7 @@ from tf_gym.support.references import name_of
 from tf_gym.support.version import __version__
 from tf_gym.training import checkpoints
 from tf_gym.training.checkpoints import CHECKPOINT_FILE, PICKLED_FILE, Progress
-from tf_gym.training.settings import TrainingSettings
+from tf_gym.training.settings import DlAmccSettings, PpoSettings
 
 FORMAT_VERSION = 3
 RUN_FILE = "run.json"
@@ -48,7 +49,7 @@ class Recipe(NamedTuple):
 
     kind: str
     env: str
-    settings: TrainingSettings
+    settings: PpoSettings | DlAmccSettings
     scenario: Scenario
     seed: int
     placement: Any
@@ -67,33 +68,34 @@ class TrainingRun:
         kind, env, settings, scenario, seed, placement = recipe
         # Before anything is written, so that a scenario that cannot run leaves no folder.
         self.mix = settings.mix(scenario, placement)
-        self._record = {
+        self._record: dict[str, Any] = {
             "kind": kind,
             "environment": env,
             "seed": seed,
             "placement": placement and name_of(placement),
             "settings": settings.model_dump(mode="json"),
             "scenario": scenario.model_dump(mode="json"),
-            "hashes": [one.fingerprint() for one in (scenario, *(row[0] for row in self.mix))],
+            "files": {
+                str(path): checksum(path) for varied, _, _ in self.mix for path in varied.files
+            },
         }
         self._check_folder(resume)
         self._check_variations()
-        placement = self.mix[0][1]
-        self._val = make_env(env, scenario=scenario, placement=placement, split="val")
-        self._episodes = episode_numbers(settings.val_episodes)
-        self._static = play_episodes(self._val, Static(self._val), self._episodes)
+        keywords = entry_of(env).keywords_with(getattr(settings, "keywords", {}))._asdict()
+        source = Source(env, scenario, self.mix[0][1], "val")
+        trained = make_env(env, **source.arguments(), **keywords).description
+        self._validation = Validation(trained, settings.val_episodes)
         locks.enter_context(sole_writer(folder))
         # Another run may have come and gone since the first look.
         self._stored_id = self._check_folder(resume)
-        lasting = self._record | {
-            "settings": self._record["settings"] | {"steps": None},
-            "scenario": None,
-        }
+        lasting: list[Any] = [kind, env, seed, self._record["placement"], scenario.fingerprint()]
+        lasting.append(self._record["settings"] | {"steps": None})
         self._id = self._stored_id or hashlib.sha256(json.dumps(lasting).encode()).hexdigest()
         stamp = {"format_version": FORMAT_VERSION, "tf_gym_version": __version__}
         record = stamp | self._record | {"run_id": self._id}
         write_text(folder / RUN_FILE, json.dumps(record, indent=2) + "\n")
-        labels = RunLabels(kind, name_of(placement), scenario.fingerprint(), "val", seed, env)
+        policy, rate = getattr(settings, "policy", kind), settings.learning_rate
+        labels = self._validation.labels(kind, seed, policy=policy, learning_rate=rate)
         self.log = RunWriter(folder, labels)
 
     def restore(self, network: torch.nn.Module, optimiser: Any) -> Progress:
@@ -116,17 +118,17 @@ class TrainingRun:
             "engine": self.mix[0][0].control.engine,
         }
         save_weights(self.folder, Weights(weights.card.model_copy(update=ours), weights.layers))
-        table = play_episodes(self._val, controller_of(weights, self._val), self._episodes)
-        row: dict[str, Any] = summarize(table, self._static, self._static)
+        row = self._validation.score_controller(functools.partial(controller_of, weights))
         self.log.evaluation(row, weights.card.trained_steps)
         return row["edp_ratio"]
 
     def _check_variations(self) -> None:
+        env = self.recipe.env
         for variation, (scenario, placement, _) in zip(
             self.recipe.settings.variations, self.mix, strict=True
         ):
             try:
-                make_env(self.recipe.env, scenario=scenario, placement=placement)
+                make_env(env, **Source(env, scenario, placement, "train").arguments())
             except InputError as error:
                 raise InputError(
                     f"Cannot train on the variation {variation.model_dump(exclude={'weight'})}. "
@@ -144,14 +146,13 @@ class TrainingRun:
         before = settings.parse(stored["settings"] | {"steps": settings.steps}, RUN_FILE)
         same = {key: stored.get(key) == ours[key] for key in ("environment", "seed", "placement")}
         same["settings"] = stored["paired"] or before == settings
-        if "hashes" in stored:
-            kept = None if same["settings"] else 1
-            same["scenario, or in a trace or other file that the scenario names"] = (
-                stored["hashes"][:kept] == ours["hashes"][:kept]
+        stored_hash = load_scenario(stored["scenario"]).settings_hash()
+        same["scenario"] = stored_hash == self.recipe.scenario.settings_hash()
+        # Versions 1 and 2 kept no checksums.
+        for path, digest in stored["files"].items():
+            same[f"file {path}, whose contents have changed"] = (
+                ours["files"].get(path, digest) == digest
             )
-        else:
-            fingerprint = load_scenario(stored["scenario"]).fingerprint()
-            same["scenario"] = fingerprint == self.recipe.scenario.fingerprint()
         if changed := " and ".join(name for name, equal in same.items() if not equal):
             raise InputError(
                 f"The run in {folder} differs in its {changed}. Only the steps may change on "
@@ -177,10 +178,10 @@ def read_run(folder: Path, kind: str) -> dict[str, Any]:
     """What a run was started with. `paired` says that it is an earlier release's PPO."""
     if not (folder / RUN_FILE).is_file():
         raise InputError(f"There is no run in {folder} to resume. Check --out, or drop --resume.")
-    stored = {"environment": "Thunderfield-v0"} | read_versioned_json(
+    stored: dict[str, Any] = {"environment": entry_of(None).id, "files": {}} | read_versioned_json(
         folder / RUN_FILE, FORMAT_VERSION
     )
-    types = {"kind": str, "seed": int, "settings": dict, "scenario": dict}
+    types = {"kind": str, "seed": int, "settings": dict, "scenario": dict, "files": dict}
     if not all(isinstance(stored.get(key), wanted) for key, wanted in types.items()):
         raise InputError(f"{folder / RUN_FILE} is incomplete. Copy it again.")
     if stored["kind"] != kind:

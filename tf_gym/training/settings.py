@@ -19,6 +19,7 @@ POWER_EMPHASIS = 3.0
 TOO_SHORT = ".*too short to judge"
 
 Width = Annotated[int, Field(ge=1, le=4096)]
+Deviation = Annotated[float, Field(ge=1e-3, le=10)]
 Weight = Annotated[float, Field(ge=0)]
 
 
@@ -129,7 +130,7 @@ class PpoSettings(TrainingSettings):
 
     steps: int = Field(default=1_000_000, ge=1, le=10**10)
     round_steps: int = Field(default=250_000, ge=1)
-    keywords: dict[str, str | int] = Field(default_factory=dict)
+    keywords: dict[str, Any] = Field(default_factory=dict)
     envs: int = Field(default=1, ge=1, le=4096)
     copies: int = Field(default=1, ge=1, le=64)
     n_steps: int = Field(default=2048, ge=2, le=2**16)
@@ -141,11 +142,22 @@ class PpoSettings(TrainingSettings):
     clip_range: float = Field(default=0.2, gt=0)
     ent_coef: Weight = 0.0
     final_ent_share: Share = 1.0
+    power_deviations: tuple[Deviation, Deviation] | None = None
     hidden: tuple[Width, ...] = Field(default=(64, 64), max_length=8)
     critic_hidden: tuple[Width, ...] = Field(default=(64, 64), max_length=8)
     multiplier_rate: Weight = 0.0
     cost_limit: float = Field(default=0.005, gt=0)
     budget_margin: float = Field(default=0.0, ge=0, lt=1)
+
+    @property
+    def policy(self) -> str:
+        """Which of SB3's it trains."""
+        return "ClusterPolicy" if self.keywords.get("observations") == "rows" else "MlpPolicy"
+
+    @property
+    def hold(self) -> int:
+        """How many simulated steps an action lasts."""
+        return int(self.keywords.get("hold", 1))
 
     @model_validator(mode="before")
     @classmethod

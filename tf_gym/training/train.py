@@ -22,13 +22,12 @@ from tf_gym.scenario.loading import (
 )
 from tf_gym.scheduling.custom import settled
 from tf_gym.support.errors import InputError, unknown
-from tf_gym.training.defaults import LEARNERS
 from tf_gym.training.dl_amcc import train_dl_amcc
 from tf_gym.training.ppo import train_ppo
 from tf_gym.training.run import Recipe, TrainingRun, read_run
 from tf_gym.training.settings import TOO_SHORT, DlAmccSettings, PpoSettings, TrainingSettings
 
-_KINDS = {"ppo": PpoSettings, "dl-amcc": DlAmccSettings}
+_KINDS: dict[str, type[TrainingSettings]] = {"ppo": PpoSettings, "dl-amcc": DlAmccSettings}
 
 Config = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -81,12 +80,23 @@ def train(
     if scenario is None and "scenario" in stored:
         scenario = load_scenario(stored["scenario"])
     chosen = entry.load_scenario(scenario, None, engine)
-    defaults = LEARNERS[entry.id][controller]
+    if controller not in entry.learners:
+        raise InputError(
+            f"{controller} does not train on {entry.id}. Choose {' or '.join(entry.learners)}."
+        )
+    defaults = entry.learners[controller]
     settings = _read_settings(_KINDS[controller], defaults, config, steps, entry.placement())
     seed = stored.get("seed", 0) if seed is None else seed
     if not isinstance(seed, int | np.integer) or not 0 <= seed <= MAX_SEED:
         raise InputError(f"The seed must be a whole number from 0 to {MAX_SEED:,}, not {seed!r}.")
-    recipe = Recipe(controller, entry.id, settings, chosen, int(seed), settled(placement))
+    recipe = Recipe(
+        controller,
+        entry.id,
+        settings,
+        chosen,
+        int(seed),
+        placement and settled(entry.placement(placement)),
+    )
 
     # The networks are small: more threads gain little, and would make results depend on the cores.
     with ExitStack() as held:

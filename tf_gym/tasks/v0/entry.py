@@ -8,6 +8,27 @@ from tf_gym.tasks.keywords import Keywords
 
 # Keeps a ratio of no work to no work at 1.
 _TINY = 1e-12
+# The shipped `ppo`'s settings. agents/ppo.toml explains each.
+_PPO = {
+    "steps": 18_000_000,
+    "round_steps": 61_440,
+    "variations": [{"weight": 3}, {"placement": "hived"}],
+    "episode_steps": 96,
+    "keywords": {"observations": "rows", "actions": "nodes", "reward": "additive", "hold": 4},
+    "envs": 128,
+    "copies": 4,
+    "n_steps": 12,
+    "batch_size": 512,
+    "epochs": 1,
+    "learning_rate": 2e-3,
+    "gamma": 0.5,
+    "ent_coef": 0.025,
+    "final_ent_share": 0.2,
+    "power_deviations": [0.2, 0.1],
+    "hidden": [128, 64],
+    "critic_hidden": [32],
+    "multiplier_rate": 0.002,
+}
 
 
 def pool(ours: np.ndarray, baseline: np.ndarray) -> dict[str, float]:
@@ -63,5 +84,5 @@ ENTRY = Entry(
         controllers=("static", "all-rack", "tuned", "dl-amcc", "ppo"),
     ),
     plot="tf_gym.evaluation.episode_plot:plot_episode",
-    learners={"ppo": {}, "dl-amcc": {}},
+    learners={"ppo": _PPO, "dl-amcc": {}},
 )
