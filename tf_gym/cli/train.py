@@ -75,9 +75,10 @@ def train(
     if as_json:
         common.print_json(result)
     else:
+        rows = shlex.quote(f"{entry.charted[-1]},{folder}")
         common.say(
-            f"Trained for {result['trained_steps']:,} steps. EDP against {entry.baseline} on a few val "
-            f"episodes: {result['val_edp_ratio']:.3f}.\n"
-            f"Compare it with: tf-gym compare --controllers {shlex.quote(f'{entry.charted[-1]},{folder}')}"
-            + (f" --env {env}" if entry is not entry_of(None) else "")
+            f"Trained for {result['trained_steps']:,} steps. EDP against {entry.baseline} on a few "
+            f"val episodes: {result['val_edp_ratio']:.3f}.\n"
+            f"Compare it with: tf-gym compare --controllers {rows}"
+            + (f" --env {entry.id}" if entry is not entry_of(None) else "")
         )

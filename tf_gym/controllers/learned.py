@@ -10,7 +10,6 @@ from tf_gym.controllers.converted import Converted
 from tf_gym.controllers.network import BURST, Network
 from tf_gym.controllers.weights import Weights, load_weights
 from tf_gym.ids.description import describe
-from tf_gym.ids.registry import entry_of
 from tf_gym.support.errors import InputError
 from tf_gym.tasks.v0.context.inputs import InputReader
 
@@ -43,20 +42,13 @@ class Learned(Controller):
 
 
 def load_run(folder: Path, env: Any) -> Predictor:
-    """The controller in a run folder."""
-    weights = load_weights(folder)
-    describe(env).entry.refuse_other(weights.card.environment, f"The controller in {folder}")
-    return controller_of(weights, env)
-
-
-def controller_of(weights: Weights, env: Any) -> Predictor:
-    """Runs weights on an environment of their id, converting if it has other keywords."""
+    """The controller in a run folder, converted if the environment has other keywords."""
+    entry, weights = describe(env).entry, load_weights(folder)
     card = weights.card
+    entry.refuse_other(card.environment, f"The controller in {folder}")
     if card.inputs:
         return Learned(env, weights)
-    entry = entry_of(card.environment)
-    keywords = entry.keywords_with(card.keywords)
     if entry.task is None:
         return Network(weights)
-    held = keywords._replace(hold=card.hold).checked()
+    held = entry.keywords_with(card.keywords)._replace(hold=card.hold).checked()
     return Converted(env, Network(weights), held, card.trained_steps)

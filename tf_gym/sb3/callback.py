@@ -109,6 +109,7 @@ class EdpCallback(BaseCallback):
         self.best_path = next(folder / name for name in names if not (folder / name).exists())
         self._logdir = Path(self._folder or self.model.tensorboard_log or folder)
         for board in boards:
+            assert board.writer.file_writer
             board.writer.file_writer.add_summary(hparams_of(folder, self._labels))
         charted = self._trained.entry.charted if self._baselines is None else self._baselines
         for baseline in charted:

@@ -28,7 +28,7 @@ def stored_actor(policy: Any, kind: Any, actor: Sequence[nn.Module]) -> Weights 
     card = Card(
         kind=kind,
         environment=env_id,
-        activation=_ACTIVATIONS[policy.activation_fn],  # type: ignore[arg-type]
+        activation=_ACTIVATIONS[policy.activation_fn],
         observation_shape=shape if whole else shape[1:],
         choices=policy.action_space.nvec.tolist() if whole and discrete else (),
         trained_steps=0,

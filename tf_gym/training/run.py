@@ -1,6 +1,5 @@
 """A run folder: its settings, checkpoint, weights and TensorBoard log."""
 
-import functools
 import hashlib
 import json
 from contextlib import ExitStack
@@ -9,7 +8,6 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tf_gym.controllers.learned import controller_of
 from tf_gym.controllers.weights import (
     CARD_FILE,
     WEIGHTS_FILE,
@@ -118,7 +116,7 @@ class TrainingRun:
             "engine": self.mix[0][0].control.engine,
         }
         save_weights(self.folder, Weights(weights.card.model_copy(update=ours), weights.layers))
-        row = self._validation.score_controller(functools.partial(controller_of, weights))
+        row = self._validation.score_controller(self.folder)
         self.log.evaluation(row, weights.card.trained_steps)
         return row["edp_ratio"]
 
