@@ -9,7 +9,6 @@ from benchmarks.results import (
     bursts,
     comparisons,
     engines,
-    learning,
     moving,
     ordinary_rl,
     replays,
@@ -21,6 +20,7 @@ from benchmarks.results.playing import Session
 PARTS = {
     "default": comparisons.default,
     "sb3": ordinary_rl.scripts,
+    "philly": ordinary_rl.philly,
     "keywords": ordinary_rl.keywords,
     "lagrangian": ordinary_rl.lagrangian,
     "presets": comparisons.presets,
@@ -28,7 +28,6 @@ PARTS = {
     "engine-jobs": engines.job_errors,
     "engine-scores": engines.scores,
     "leaderboard": site.leaderboard,
-    "site-learning": site.learning_parts,
     "hyperscale": comparisons.hyperscale,
     "sizes": comparisons.sizes,
     "paper": comparisons.paper,
@@ -38,12 +37,9 @@ PARTS = {
     "sweeps": sweeps.sweeps,
     "bursts": bursts.bursts,
     "replay": replays.replay,
-    "seeds": learning.seeds,
-    "short": learning.short,
-    "ablations": learning.ablations,
 }
 PAGES = dict.fromkeys(("engine-jobs", "engine-scores"), "engines.md")
-PAGES |= dict.fromkeys(("leaderboard", "site-learning"), "site.md")
+PAGES["leaderboard"] = "site.md"
 
 
 def main() -> None:

@@ -20,9 +20,18 @@ from tf_gym import analytic_edp, load_scenario
 from tf_gym.controllers.oracle import Oracle
 from tf_gym.controllers.tuned import Tuned
 from tf_gym.evaluation.statistics import summarize
-from tf_gym.scenario.loading import preset_names
 
 _FEW = 32
+_PRESETS = (
+    "contended",
+    "heterogeneous",
+    "llm",
+    "paper",
+    "philly",
+    "small",
+    "supercloud",
+    "superpod",
+)
 
 
 def default(session: Session) -> str:
@@ -45,9 +54,8 @@ def default(session: Session) -> str:
 
 
 def presets(session: Session) -> str:
-    """Every controller on every other preset and on the Philly trace."""
-    names = [name for name in preset_names() if name not in ("default", "hyperscale", "capped")]
-    cases = {f"`{name}`": load_scenario(name) for name in names}
+    """Every controller on other presets and on the Philly trace."""
+    cases = {f"`{name}`": load_scenario(name) for name in _PRESETS}
     cases["Philly trace"] = load_scenario(trace=philly_trace())
     rows = []
     for label, scenario in cases.items():
@@ -61,7 +69,7 @@ def presets(session: Session) -> str:
 
 def hyperscale(session: Session) -> str:
     """One whole episode of 16,384 GPUs. The oracle's rollouts would take hours under Tiresias."""
-    names = ("all-rack", "tuned", "sb3-ppo", *LEARNED)
+    names = ("all-rack", "tuned", *LEARNED)
     tables = session.play("hyperscale", names, 1)
     rows = [(p, *(f"{edp(tables, p, name):.3f}" for name in names)) for p in PLACEMENTS]
     return table(("Placement", *(f"`{name}`" for name in names)), rows)

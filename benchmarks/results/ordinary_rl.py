@@ -75,7 +75,7 @@ def run_script(script: Script) -> str:
 
 
 def scripts(session: Session) -> str:
-    """The shipped recipe on three seeds, and shorter runs of the same script."""
+    """The script in agents/ on three seeds, and shorter runs of it."""
     options = {f"Seed {seed}": (f"sb3-ppo-{seed}", "--seed", str(seed)) for seed in range(3)}
     options |= {
         "Seed 0, on the averaged engine": ("sb3-averaged", "--engine", "averaged"),
@@ -86,11 +86,7 @@ def scripts(session: Session) -> str:
         label: Script(session.runs / folder, "train_sb3_ppo.py", tuple(rest))
         for label, (folder, *rest) in options.items()
     }
-    on_trace = Script(
-        session.runs / "sb3-philly", "train_sb3_ppo.py", ("--trace", str(philly_trace()), *_SHORT)
-    )
-    printed = run_tasks(run_script, [*jobs.values(), on_trace], session.workers)
-    *minutes, trace_minutes = (re.findall(r"([\d.]+) CPU minutes", text)[0] for text in printed)
+    minutes = map(_minutes, run_tasks(run_script, list(jobs.values()), session.workers))
     tables = session.play(
         "default", {"tuned": "tuned"} | {n: j.folder for n, j in jobs.items()}, 256
     )
@@ -114,17 +110,26 @@ def scripts(session: Session) -> str:
         "Against `tuned`, tiresias",
         "Against `tuned`, hived",
     )
-    played = session.play(
-        tf_gym.load_scenario(trace=philly_trace()),
-        {"all-rack": "all-rack", "new": on_trace.folder},
-        64,
-    )
+    return table(header, rows)
+
+
+def philly(session: Session) -> str:
+    """`make train` on the Philly trace, scored on the trace's later jobs."""
+    options = ("--trace", str(philly_trace()), *_SHORT)
+    script = Script(session.runs / "sb3-philly", "train_sb3_ppo.py", options)
+    minutes = _minutes(run_script(script))
+    rows = {"all-rack": "all-rack", "new": script.folder}
+    played = session.play(tf_gym.load_scenario(trace=philly_trace()), rows, 64)
     first, second = (against(played, p, "new", "all-rack") for p in PLACEMENTS)
     return (
-        f"{table(header, rows)}\n\nTrained on the Philly trace for {trace_minutes} CPU minutes, "
-        f"its EDP there against `all-rack` is {first} under Tiresias and {second} under HiveD, "
-        "over 64 episodes."
+        f"`make train` on the Philly trace takes {minutes} CPU minutes. Over 64 episodes of the "
+        f"trace's last fifth, which it never met, its EDP against `all-rack` is {first} under "
+        f"Tiresias and {second} under HiveD."
     )
+
+
+def _minutes(printed: str) -> str:
+    return re.findall(r"([\d.]+) CPU minutes", printed)[0]
 
 
 def train_variant(task: tuple[Path, Variant]) -> str:

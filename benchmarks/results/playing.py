@@ -15,7 +15,7 @@ from tf_gym.scenario.loading import ScenarioLike, load_scenario
 
 PLACEMENTS = ("tiresias", "hived")
 LEARNED = ("dl-amcc", "ppo")
-LISTED = ("all-rack", "tuned", "zeus", "pid", "sb3-ppo", "ppo", "dl-amcc", "oracle")
+LISTED = ("all-rack", "tuned", "zeus", "pid", "ppo", "dl-amcc", "oracle")
 Tables = dict[tuple[str, str], np.ndarray]
 
 
