@@ -14,9 +14,8 @@ from torch import nn
 
 import tf_gym
 from tf_gym.controllers.weights import save_weights
-from tf_gym.training.dl_amcc_model import loss_terms, weights_of
+from tf_gym.training.dl_amcc_model import Standardise, loss_terms, weights_of
 from tf_gym.training.labels import Labels, Lesson, label
-from tf_gym.training.networks import Standardise
 from tf_gym.training.settings import DlAmccSettings
 
 ID = "Thunderfield-v0"

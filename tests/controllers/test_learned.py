@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 import tf_gym
+from tests.samples import rows
 from tf_gym.evaluation.episodes import play_episodes
 from tf_gym.evaluation.statistics import paired_edp
 from tf_gym.ids.entry import TRAINED
+from tf_gym.tasks.v0.features import NODE_FEATURES
 
 
 @pytest.fixture
@@ -55,6 +57,7 @@ def edit_card(**changes):
         (cut_short, "cut short"),
         (edit_card(format_version=4), "Upgrade tf_gym"),
         (edit_card(inputs={"frames": 2}), "does not match"),
+        (edit_card(inputs={"features": NODE_FEATURES[1:], "extras": 1}), "features that"),
         (lambda folder: (folder / "controller.json").write_text("{"), "damaged"),
         (lambda folder: (folder / "controller.json").unlink(), "has no controller.json"),
     ],
@@ -73,3 +76,9 @@ def test_a_misspelt_name_and_a_foreign_observation_are_explained(env):
         tf_gym.load_controller("ppo", env).predict(np.zeros(7))
     with pytest.raises(ValueError, match="has shape"):
         tf_gym.load_controller("dl-amcc", env).burst_probability(np.zeros(7))
+
+
+@pytest.mark.parametrize("index", range(len(rows.IDS)), ids=rows.IDS)
+def test_rows_keep_their_recorded_values(index):
+    recorded = np.array(rows.RECORDING.read_text().splitlines()[index].split(), float)
+    assert rows.column_sums(rows.IDS[index]) == pytest.approx(recorded, abs=1e-3)

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from tf_gym.training.dl_amcc_model import build_network, expected_edp_change
+from tf_gym.training.dl_amcc_model import build_network, expected_edp_change, fold
 from tf_gym.training.labels import POWER_SHIFTS
-from tf_gym.training.networks import fold
 from tf_gym.training.settings import DlAmccSettings
 
 

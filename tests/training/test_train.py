@@ -133,6 +133,12 @@ def test_a_trace_that_has_changed_is_refused_on_resuming(kind, tmp_path):
     assert tf_gym.train(kind, tmp_path / "run", resume=True, steps=200)["trained_steps"] >= 200
 
 
+def test_a_variation_keeps_its_own_length_of_episode(tmp_path):
+    longer = {"overrides": {"control": {"episode_steps": 20}}}
+    config = TINY["dl-amcc"] | {"variations": [longer], "rounds": 1}
+    assert train("dl-amcc", tmp_path, config=config, steps=1)["trained_steps"] == 20
+
+
 def test_a_run_that_diverges_keeps_its_last_sound_files(tmp_path, monkeypatch):
     train("ppo", tmp_path)
     before = {path: path.read_bytes() for path in tmp_path.glob("*.safetensors")}

@@ -8,10 +8,11 @@ import numpy as np
 from tf_gym.controllers.base import Controller, Predictor
 from tf_gym.controllers.converted import Converted
 from tf_gym.controllers.network import BURST, Network
-from tf_gym.controllers.weights import Weights, load_weights
+from tf_gym.controllers.weights import Card, Weights, load_weights
 from tf_gym.ids.description import describe
 from tf_gym.support.errors import InputError
 from tf_gym.tasks.v0.context.inputs import InputReader
+from tf_gym.tasks.v0.rows import row_inputs
 
 
 class Learned(Controller):
@@ -46,9 +47,20 @@ def load_run(folder: Path, env: Any) -> Predictor:
     entry, weights = describe(env).entry, load_weights(folder)
     card = weights.card
     entry.refuse_other(card.environment, f"The controller in {folder}")
+    if card.kind != "mlp-policy" and not _reads(card, entry.task):
+        raise InputError(
+            f"The controller in {folder} reads features that {entry.id} lacks. Copy it again."
+        )
     if card.inputs:
         return Learned(env, weights)
     if entry.task is None:
         return Network(weights)
     held = entry.keywords_with(card.keywords)._replace(hold=card.hold).checked()
     return Converted(env, Network(weights), held, card.trained_steps)
+
+
+def _reads(card: Card, task: Any) -> bool:
+    """Whether a task offers what a network for one node reads."""
+    if task and card.inputs:
+        return card.inputs.extras <= row_inputs(task).extras
+    return bool(task) and card.observation_shape == (len(task.ROW_FEATURES),)

@@ -84,7 +84,7 @@ class Network:
         parts, jobs = entries_of(rows[..., -3:])
         groupings, by_job = _means(outputs[:, :POWER], parts).argmax(1), _means(outputs, jobs)
         logits, classes = by_job[:, LEVEL_LOGITS], self._classes(by_job)
-        if self._card.keywords["actions"] == "discrete":
+        if self._card.keywords.get("actions") == "discrete":
             choices = groupings, logits.argmax(1), *classes
             return np.hstack([chosen.reshape(len(rows), -1) for chosen in choices])
         odds = _odds(logits)

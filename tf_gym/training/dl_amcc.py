@@ -14,9 +14,8 @@ from tf_gym.evaluation.parallel import run_tasks
 from tf_gym.ids.registry import entry_of
 from tf_gym.support.tensors import read_tensors, write_tensors
 from tf_gym.training.checkpoints import Progress
-from tf_gym.training.dl_amcc_model import build_network, loss_terms, weights_of
+from tf_gym.training.dl_amcc_model import Standardise, build_network, loss_terms, weights_of
 from tf_gym.training.labels import Labels, Lesson, label
-from tf_gym.training.networks import Standardise
 from tf_gym.training.run import TrainingRun
 from tf_gym.training.settings import DlAmccSettings
 
@@ -52,7 +51,7 @@ def train_dl_amcc(
             assert isinstance(network[0], Standardise)
             network[0].measure(labels.inputs[:: 1 + len(labels.inputs) // 50_000])
         before = steps
-        steps += settings.episode_steps * sum(len(task.episodes) for task in tasks)
+        steps += sum(task.scenario.control.episode_steps * len(task.episodes) for task in tasks)
         span = (before / settings.steps, min(1.0, steps / settings.steps))
         run.log.scalars(_fit(network, optimiser, labels, settings, span), steps)
         done += 1

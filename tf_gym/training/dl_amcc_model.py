@@ -1,5 +1,8 @@
-"""The paper's network and its four-term loss."""
+"""The paper's network and its four-term loss, and the network's folding for storage."""
 
+from collections.abc import Iterable
+
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
@@ -8,11 +11,35 @@ from tf_gym.controllers.network import BURST
 from tf_gym.controllers.weights import Card, Weights, output_count
 from tf_gym.tasks.v0.actions import POWER
 from tf_gym.training.labels import POWER_SHIFTS
-from tf_gym.training.networks import Standardise, fold
-from tf_gym.training.settings import POWER_EMPHASIS, DlAmccSettings
+from tf_gym.training.settings import DlAmccSettings
 
+# Limits move the EDP far less than groupings do. Unweighted, a network would neglect them.
+_POWER_EMPHASIS = 3.0
 # Changes in the EDP ratio below this count as ties.
 _TIE_COST = 0.005
+# Keeps a feature that barely moves in training from being blown up where it does move.
+_LEAST_DEVIATION = 0.05
+
+
+class Standardise(nn.Module):
+    """Shifts and scales each input by statistics that are measured once."""
+
+    mean: torch.Tensor
+    scale: torch.Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("scale", torch.ones(size))
+
+    def measure(self, rows: np.ndarray) -> None:
+        """Takes the statistics from sample inputs, (rows, size)."""
+        sample = torch.as_tensor(rows, dtype=torch.float32)
+        self.mean.copy_(sample.mean(0))
+        self.scale.copy_(1 / sample.std(0, correction=0).clamp(min=_LEAST_DEVIATION))
+
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        return (rows - self.mean) * self.scale
 
 
 def build_network(settings: DlAmccSettings, classes: bool = False) -> nn.Sequential:
@@ -38,6 +65,25 @@ def weights_of(network: nn.Sequential, settings: DlAmccSettings, env: str, steps
         kind="dl-amcc", environment=env, inputs=settings.inputs, trained_steps=steps, seed=0
     )
     return Weights(card, fold(network))
+
+
+@torch.no_grad()
+def fold(modules: Iterable[nn.Module]) -> list[tuple[np.ndarray, np.ndarray]]:
+    """A ReLU network's layers, with each `Standardise` or BatchNorm merged into the next one."""
+    layers = []
+    scale, shift = torch.ones(1), torch.zeros(1)
+    for module in modules:
+        if isinstance(module, Standardise):
+            scale, shift = module.scale, -module.mean * module.scale
+        elif isinstance(module, nn.BatchNorm1d):
+            assert module.running_mean is not None and module.running_var is not None  # noqa: PT018
+            scale = module.weight / (module.running_var + module.eps).sqrt()
+            shift = module.bias - module.running_mean * scale
+        elif isinstance(module, nn.Linear):
+            bias = module.bias + (module.weight * shift).sum(1)
+            layers.append(((module.weight * scale).T.contiguous().numpy(), bias.numpy()))
+            scale, shift = torch.ones(1), torch.zeros(1)
+    return layers
 
 
 def loss_terms(outputs: torch.Tensor, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
@@ -76,4 +122,4 @@ def expected_edp_change(
     above = torch.bucketize(shift.detach(), grid).clamp(min=1)
     low, high = (batch["power_costs"].gather(1, i[:, None])[:, 0] for i in (above - 1, above))
     between = (shift - grid[above - 1]) / (grid[above] - grid[above - 1])
-    return grouping + POWER_EMPHASIS * torch.lerp(low, high, between)
+    return grouping + _POWER_EMPHASIS * torch.lerp(low, high, between)

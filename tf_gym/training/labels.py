@@ -88,7 +88,7 @@ def label(task: Lesson) -> Labels:
     reader = InputReader(envs.scenario, task.settings.inputs, len(envs.node_features))
     actions = np.tile(search.first_guess(), (count, 1))
     parts = []
-    for step in range(task.settings.episode_steps):
+    for step in range(task.scenario.control.episode_steps):
         actions = learner.predict(obs)[0] if learner else actions
         if step % task.settings.label_every:
             obs = envs.step(actions)[0]

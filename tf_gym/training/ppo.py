@@ -1,5 +1,6 @@
 """Training Stable-Baselines3's own PPO, in rounds that each end with a checkpoint."""
 
+import math
 import sys
 from collections import defaultdict
 from collections.abc import Callable
@@ -26,6 +27,8 @@ from tf_gym.training.takeover import imitate, paired_weights
 
 _EVALUATIONS = 20
 _FINAL_DEVIATION_SHARE = 0.25
+# 8 GB, of which SB3 makes a copy.
+_MOST_ROLLOUT_VALUES = 2 * 10**9
 
 
 class _Lagrangian(VecEnvWrapper):
@@ -131,6 +134,12 @@ def _models(
             raise InputError(
                 "The variations differ in size, which only a policy for one node can follow. Set "
                 'keywords.observations = "rows", or give them all one size.'
+            )
+        values = settings.n_steps * venv.num_envs * math.prod(venv.observation_space.shape or ())
+        if values > _MOST_ROLLOUT_VALUES:
+            raise InputError(
+                f"A rollout would hold {values:,} values, and the limit is "
+                f"{_MOST_ROLLOUT_VALUES:,}. Lower envs or n_steps in the config."
             )
         model = PPO(
             ClusterPolicy if rows else "MlpPolicy",

@@ -12,9 +12,6 @@ from tf_gym.scheduling.custom import PLACEMENTS
 from tf_gym.support.errors import unknown
 from tf_gym.tasks.v0.context.inputs import Inputs
 
-# Limits move the EDP far less than groupings do. Unweighted, a network would neglect them.
-POWER_EMPHASIS = 3.0
-
 # The learners price a budget themselves, so this warning about their episodes does not apply.
 TOO_SHORT = ".*too short to judge"
 
@@ -89,7 +86,7 @@ class TrainingSettings(Settings):
         total = sum(variation.weight for variation in self.variations)
         return [
             (
-                load_scenario(v.base(scenario), merge(v.overrides, length)),
+                load_scenario(v.base(scenario), merge(length, v.overrides)),
                 placement or v.placement,
                 v.weight / total,
             )
