@@ -1,4 +1,4 @@
-"""LLM step times against vTrain, llm-foundry and torchtitan, and the default constants."""
+"""LLM step times against four published sets of runs, and the default constants."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -30,8 +30,14 @@ MPT = {
     "30b": (7168, 48),
     "70b": (8192, 80),
 }
-# Large microbatches, with flash attention and no tensor degree, cannot show these.
-NOT_IN_FOUNDRY = {"score_bytes", "launch_s", "tensor_cost"}
+# Runs with large microbatches and flash attention cannot show these, nor llm-foundry's the rest.
+NOT_IN_BRIDGE = {"score_bytes", "launch_s"}
+NOT_IN_FOUNDRY = NOT_IN_BRIDGE | {"tensor_cost", "fp8_gain"}
+# How Megatron's tuned recipes train. Its tables state only the precision.
+MEGATRON = {"precision": "fp8", "recompute": "none", "sequence_parallel": True}
+
+# The sets behind the defaults.
+FITTED = ("llm-foundry, A100", "Megatron-Bridge, H100, FP8")
 
 Predictor = Callable[[Sequence[LlmRun], Sequence[LlmRun]], np.ndarray]
 
@@ -82,6 +88,26 @@ def torchtitan_runs(data: Path) -> list[LlmRun]:
     return runs
 
 
+def bridge_runs(data: Path) -> list[LlmRun]:
+    """Megatron-Bridge's dense models on H100s, in every release. All are in FP8."""
+    table = pd.read_csv(data / "steptime/megatron-bridge/pretraining.csv")
+    table = table[table.Model.str.startswith("LLAMA") & (table.System == "DGX-H100")]
+    keys = {"GBS": "global_batch", "MBS": "micro_batch", "Sequence Length": "seq_len"}
+    keys |= {name: name.lower() for name in ("TP", "PP", "CP", "VP")}
+    runs = []
+    for row in table.fillna({"VP": 1, "FSDP": 0}).to_dict("records"):
+        llm = Llm(
+            like=f"llama3-{row['Model'].split('_')[1].lower()}",
+            **{key: int(row[title]) for title, key in keys.items()},
+            sharding="fsdp" if int(row["FSDP"]) else "none",
+            **MEGATRON,
+        )
+        gpus = int(row["#-GPUs"])
+        step_s = llm.global_batch * llm.seq_len / (float(row["Tokens / sec / GPU"]) * gpus)
+        runs.append(LlmRun(llm, "h100", gpus, NODE_GPUS, NIC_GBPS["h100"], step_s))
+    return runs
+
+
 def all_runs(data: Path) -> dict[str, list[LlmRun]]:
     """Each set that is fitted by itself."""
     return {
@@ -89,13 +115,25 @@ def all_runs(data: Path) -> dict[str, list[LlmRun]]:
         "vTrain, one node": vtrain_runs(data, "single"),
         "llm-foundry, A100": foundry_runs(data, "a100"),
         "llm-foundry, H100": foundry_runs(data, "h100"),
+        "Megatron-Bridge, H100, FP8": bridge_runs(data),
     }
 
 
 def derived_defaults(data: Path, gpu: str) -> StepTimes:
     """What `default_step_times` should hold."""
-    fitted = fit_steps(foundry_runs(data, gpu), SITE, ASSUMED_STEP_TIMES).constants
-    return fitted.model_copy(update=ASSUMED_STEP_TIMES.model_dump(include=NOT_IN_FOUNDRY))
+    if gpu == "a100":
+        fitted = fit_steps(foundry_runs(data, gpu), SITE, ASSUMED_STEP_TIMES).constants
+        return fitted.model_copy(update=ASSUMED_STEP_TIMES.model_dump(include=NOT_IN_FOUNDRY))
+    fitted = fit_steps(bridge_runs(data), SITE, bridge_prior(data)).constants
+    return fitted.model_copy(update=ASSUMED_STEP_TIMES.model_dump(include=NOT_IN_BRIDGE))
+
+
+def bridge_prior(data: Path) -> StepTimes:
+    """Megatron-Bridge's runs say little about the network, so llm-foundry's speak first."""
+    foundry = fit_steps(foundry_runs(data, "h100"), SITE, ASSUMED_STEP_TIMES).constants
+    return ASSUMED_STEP_TIMES.model_copy(
+        update=foundry.model_dump(include={"nic_share", "overlap"})
+    )
 
 
 def by_fit(known: Sequence[LlmRun], asked: Sequence[LlmRun]) -> np.ndarray:
@@ -140,7 +178,7 @@ def blocks(data: Path) -> dict[str, str]:
             len(runs),
             page.spread(left_out_errors(runs, by_fit)),
             page.spread(left_out_errors(runs, by_constant_mfu)),
-            "n/a" if name.startswith("llm-foundry") else page.spread(default_errors(runs)),
+            "n/a" if name in FITTED else page.spread(default_errors(runs)),
         )
         for name, runs in all_runs(data).items()
     ]

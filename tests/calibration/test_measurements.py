@@ -15,7 +15,10 @@ from tf_gym.scenario.models import MODELS
 def test_catalogue_curves_are_the_fits(data_dir):
     for (gpu, family), fitted in catalogue.curves(data_dir).items():
         listed = GPUS[gpu].curves[family]
-        assert listed.model_dump() == pytest.approx(fitted.model_dump(), rel=0.01, abs=1e-3)
+        shapes = [
+            curve.model_dump(exclude={"starved", "includes_waits"}) for curve in (listed, fitted)
+        ]
+        assert shapes[0] == pytest.approx(shapes[1], rel=0.01, abs=1e-3)
         assert listed.top_w == GPUS[gpu].default_w
 
 

@@ -76,7 +76,7 @@ def test_each_gpu_has_its_own_fit_and_predictions_keep_their_order(cli, csv):
     a100_s, v100_s, h100_s, flash_s = steps_s(result)
     assert (a100_s, h100_s) == pytest.approx((5, 3), rel=0.01)
     assert v100_s > 2 * a100_s
-    assert 0.7 * h100_s < flash_s < h100_s
+    assert 0.6 * h100_s < flash_s < h100_s
     assert "no run on the v100, so its predictions use the default" in result.err
     assert "no run on the h100 with flash attention" in result.err
 

@@ -33,7 +33,7 @@ def test_a_scenario_reads_the_same_however_it_was_saved(tmp_path, data):
         ("description = “ours”", "straight quotes"),
         ('[workload]\ntrace = "C:\\Users\\jobs.csv"', "forward slashes"),
         (CLEAN + "NIC_GBPS = 1", "set twice"),
-        ("format_version = 2", "Upgrade"),
+        ("format_version = 3", "Upgrade"),
         ("a = " + "[" * 5000, "nested too deeply"),
         ("a." * 500_000 + "a = 1", "nested too deeply"),
         ("a = " + "9" * 5000, "not valid TOML"),

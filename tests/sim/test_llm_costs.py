@@ -98,10 +98,12 @@ def test_spare_layers_go_first_the_output_goes_last_and_shares_keep_the_total():
 @pytest.mark.parametrize(("ring_over", "ring_share"), [(OVER_GPUS, 1.5), (AS_NCCL, 1.0)])
 def test_a_whole_step(ring_over, ring_share):
     llm, stages_s = costs(ARITHMETIC, pp=2, vp=2)
-    compute_s, burst_s = packed_step_s(llm, stages_s, 8, 2, 2e6, math.inf, ring_over)
+    compute_s, burst_s, buckets = packed_step_s(llm, stages_s, 8, 2, 2e6, math.inf, ring_over)
     # Four replicas take 6 microbatches each. A stage is 50 MB, on two nodes, and a send 2 MB.
     assert compute_s == pytest.approx(6 * 162 + 156 / 2)
     assert burst_s == pytest.approx(ring_share * 50 / 2 + (6 + 1 / 2) * 2 * 2 * 2)
+    # Only the sends that fill the interleaved pipeline are left to follow its compute.
+    assert burst_s / buckets == pytest.approx((ring_share * 50 / 2 + 1 / 2 * 8) / llm.buckets)
 
 
 def test_memory_holds_weights_a_share_of_the_optimiser_and_microbatches_in_flight():

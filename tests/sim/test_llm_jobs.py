@@ -46,7 +46,8 @@ def test_a_pipeline_takes_its_slowest_stage_for_each_microbatch_and_the_others_o
 
 def test_interleaving_shrinks_the_bubble_and_sends_round_the_end():
     sim = llm_job([[3]], 3, [1.0, 1.0, 1.0], vp=2)
-    assert step_s(sim) == pytest.approx(4 + 2 / 2 + (4 + 2 / 2) * 2 * 2 * 0.01)
+    # Compute hides the sends of the four microbatches, but not those that fill the pipeline.
+    assert step_s(sim) == pytest.approx(4 + 2 / 2 + 2 / 2 * 2 * 2 * 0.01)
     assert loads_gb(sim)[:3] == pytest.approx([0.12, 0.16, 0.12])
 
 

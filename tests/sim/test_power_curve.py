@@ -16,12 +16,13 @@ def throttle(curve, demand_w, limit_w):
 
 
 CURVE = {"top_w": 300, "crest": 1.2, "give": 0.5, "slope": 0.2, "corner": 0.4, "steep": 1.5}
+CURVE |= {"starved": 0.5}
 curves = st.fixed_dictionaries(
     {
         "top_w": st.floats(100, 1000),
         "crest": st.floats(1, 2),
         "give": st.floats(0, 1),
-        **dict.fromkeys(("slope", "corner", "steep"), st.floats(0, 10)),
+        **dict.fromkeys(("slope", "corner", "steep", "starved"), st.floats(0, 10)),
     }
 )
 watts = st.floats(10, 1500)
@@ -68,7 +69,7 @@ def test_every_job_draws_between_waiting_and_the_limit(name):
 
 
 def test_families_differ_in_how_a_limit_slows_them():
-    curves = [GPUS["a100"].curves[family] for family in FAMILIES]
+    curves = [GPUS["a100"].curves[family] for family in FAMILIES[:3]]
     vision, language, speech = (throttle(c.model_dump(), c.demand_w, 200)[0] for c in curves)
     assert speech + 0.1 < vision < language - 0.1
 
@@ -76,6 +77,6 @@ def test_families_differ_in_how_a_limit_slows_them():
 def test_a_sites_curves_replace_the_catalogues_most_specific_first():
     own = {"all": {**CURVE, "demand_w": 111}, "speech": {**CURVE, "demand_w": 99}}
     site = load_scenario({"power": {"curves": {"V100": own}}})
-    assert curve_of(site, "vision", "v100").model_dump() == own["all"]
+    assert curve_of(site, "vision", "v100").model_dump(exclude_defaults=True) == own["all"]
     assert curve_of(site, "speech", "v100").demand_w == 99
     assert curve_of(site, "vision", "a100") == GPUS["a100"].curves["vision"]

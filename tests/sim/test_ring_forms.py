@@ -71,13 +71,21 @@ def test_nccls_form_alone(job, cluster, expected_s):
     assert iteration_s(sim) == pytest.approx([expected_s])
 
 
-def test_a_micro_cluster_of_two_nodes_sends_the_gradient_once_under_nccl():
-    sim = running([[2, 2]], dict.fromkeys(range(4), 4), cluster=NCCL | HOPS)
+@pytest.mark.parametrize("sharp_gbps", [0, 800])
+def test_a_grouped_job_runs_the_hook_under_nccl(sharp_gbps):
+    cluster = NCCL | HOPS | {"nvlink_sharp_gbps": sharp_gbps}
+    sim = running([[2, 2]], dict.fromkeys(range(4), 4), cluster=cluster)
     assert loads_gb(sim)[:6] == pytest.approx([30 / 16] * 6)
     # A NIC carries 1 GB within its rack, and then half a gradient to the other rack.
     assert loads_gb(regroup(sim, [RACK] * 4))[:6] == pytest.approx([1 + 0.5] * 4 + [1] * 2)
-    inside_s, between_s = 1 + 2 * 0.01 + 12 * 0.001, 1 + 2 * 0.01
-    assert iteration_s(sim) == pytest.approx([1 + inside_s + between_s])
+    nvlink_s, inside_s, between_s = 0.15 + 6 * 0.001, 1 + 2 * 0.01, 1 + 2 * 0.01
+    assert iteration_s(sim) == pytest.approx([1 + nvlink_s + inside_s + between_s])
+    assert loads_gb(regroup(sim, [RING] * 4))[:6] == pytest.approx([30 / 16] * 6)
+
+
+def test_the_hooks_ring_of_three_nodes_visits_nodes_and_not_gpus():
+    sim = regroup(running([[3, 3]], dict.fromkeys(range(6), 4), cluster=NCCL), [RACK] * 6)
+    assert loads_gb(sim)[:8] == pytest.approx([4 / 3 + 1 / 3] * 6 + [1] * 2)
 
 
 def test_the_ideal_time_of_two_nodes_is_nccls_too():

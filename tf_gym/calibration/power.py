@@ -54,7 +54,8 @@ def fit_power(sweep: Sweep) -> PowerFit:
 
     def unpack(x: np.ndarray) -> tuple[dict[str, float], float]:
         shape = dict(zip(_PRIORS, x[2:].tolist(), strict=True))
-        return {"demand_w": demand_w * float(x[1]), "top_w": top_w, **shape}, time * float(x[0])
+        watts = {"demand_w": demand_w * float(x[1]), "top_w": top_w}
+        return {**watts, **shape, "starved": 0.0}, time * float(x[0])
 
     def misses(x: np.ndarray) -> np.ndarray:
         fitted = _predict(*unpack(x), sweep.limit_w)
@@ -67,7 +68,8 @@ def fit_power(sweep: Sweep) -> PowerFit:
         for start in _STARTS
     )
     constants, time = unpack(min(tries, key=lambda found: found.cost).x)
-    return PowerFit(Curve(**{name: round(value, 4) for name, value in constants.items()}), time)
+    rounded = {name: round(value, 4) for name, value in constants.items()}
+    return PowerFit(Curve(**rounded, includes_waits=True), time)
 
 
 def _predict(curve: dict[str, float], time: float, limits_w: np.ndarray) -> Sweep:

@@ -22,6 +22,7 @@ from tf_gym.support.records import Record, Table
 # where all kernels are slow, and its bounds. `overlap` is fitted as the share that is not hidden.
 _PRIORS = {
     "arithmetic_share": (0.15, -0.5, 0.01, 2.0),
+    "fp8_gain": (0.2, 0.0, 0.1, 10.0),
     "attention_cost": (0.4, 0.0, 0.1, 100.0),
     "score_bytes": (0.4, 0.5, 0.1, 1000.0),
     "activation_bytes": (0.5, 0.5, 0.1, 10_000.0),
@@ -145,7 +146,7 @@ def _fill_steps(
     for index in range(len(rows)):
         row = rows[index]
         price(row.work, layers[row.first_stage :], fit[0], row.costs, stages_s)
-        compute_s, burst_s = packed_step_s(
+        compute_s, burst_s, buckets = packed_step_s(
             row.costs,
             stages_s,
             row.gpus,
@@ -154,7 +155,7 @@ def _fill_steps(
             row.nvlink_bytes_per_s,
             ring_over,
         )
-        steps_s[index] = iteration_s(compute_s, burst_s, 0.0, row.costs.buckets)
+        steps_s[index] = iteration_s(compute_s, burst_s, 0.0, buckets)
 
 
 def _to_logs(constants: StepTimes) -> np.ndarray:

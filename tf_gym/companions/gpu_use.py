@@ -24,6 +24,7 @@ MEASURED_GPUS = ("k80", "p100", "v100")
 LAYERS = ("hidden_weight", "hidden_bias", "output_weight", "output_bias")
 # The measured job that stands for a catalogue model. Larger batches leave no memory to share.
 NEAREST = {"vision": ("ResNet-50", 64), "language": ("Transformer", 128), "speech": ("LM", 80)}
+NEAREST["serving"] = NEAREST["language"]
 
 
 class GavelJob(NamedTuple):

@@ -28,12 +28,20 @@ def planned_powerflow(setup: Setup) -> PowerFlow:
     jobs = setup.jobs
     # A job that leaves its GPUs idle is not plain training, and would not run faster on more.
     rigid = (jobs["idle_gpus"] > 0) | (jobs["active_share"] < 1)
-    columns = (jobs["model"], jobs["gpus"], np.nan_to_num(jobs["demand_w"]), rigid)
+    columns = (
+        jobs["model"],
+        jobs["gpus"],
+        np.nan_to_num(jobs["demand_w"]),
+        rigid,
+        jobs["is_mean"] != 0,
+    )
     asked = list(zip(*(column.tolist() for column in columns), strict=True))
     return PowerFlow(setup, lambda job: cached(*asked[job]))
 
 
-def job_options(w: World, model: int, gpus: int, demand_w: float, rigid: bool) -> Options:
+def job_options(
+    w: World, model: int, gpus: int, demand_w: float, rigid: bool, is_mean: bool = False
+) -> Options:
     """Times are for a job alone on the main type of GPU. Power is for the type that draws most.
 
     Args:
@@ -42,6 +50,7 @@ def job_options(w: World, model: int, gpus: int, demand_w: float, rigid: bool) -
         gpus: The size that the job asks for.
         demand_w: Its own power while computing, or 0 for its model's.
         rigid: Whether it must keep its size.
+        is_mean: Whether `demand_w` is a measured mean.
     """
     head = w.head
     kinds, main = int(head["gpu_types"]), int(head["ideal_gpu_type"])
@@ -57,8 +66,11 @@ def job_options(w: World, model: int, gpus: int, demand_w: float, rigid: bool) -
         slowdown, draw_w = np.transpose(
             [_under(limit, *pair, demand_w) for pair in zip(nodes, profiles, strict=True)]
         )
+        # Behind a mean over compute and waits, compute may draw anything up to the limit.
+        hidden = (gpus > 1) & (is_mean | (profiles["includes_waits"] != 0) & (not demand_w))
+        computing_w = np.where(hidden, limit * nodes["default_w"], draw_w)
         # A resting job draws idle power, and under the paper's assumption a burst draws extra.
-        peak_w = np.maximum(draw_w, nodes["idle_w"]) * max(1.0, head["burst_power_ratio"])
+        peak_w = np.maximum(computing_w, nodes["idle_w"]) * max(1.0, head["burst_power_ratio"])
         extra_w = float((peak_w - nodes["idle_w"]).max())
         busy_s, wait_w = compute_s * slowdown[main], min(nodes["wait_w"][main], draw_w[main])
         for row, size in zip(options, sorted(sizes), strict=True):
@@ -85,8 +97,8 @@ def _timing(w: World, profile: Profile, gpus: int) -> tuple[float, Callable[[int
         )
     links = head.ideal_nic_bytes_per_s, head.ideal_nvlink_bytes_per_s, head.ring_over
     stages_s = w.stage_s[profile["first_stage"] :]
-    compute_s, burst_s = packed_step_s(llm, stages_s, gpus, head.ideal_node_gpus, *links)
-    return compute_s, lambda _, busy_s: iteration_s(busy_s, burst_s, 0.0, llm.buckets)
+    compute_s, burst_s, buckets = packed_step_s(llm, stages_s, gpus, head.ideal_node_gpus, *links)
+    return compute_s, lambda _, busy_s: iteration_s(busy_s, burst_s, 0.0, buckets)
 
 
 def _iteration_s(head: Head, gradient_bytes: float, gpus: int, compute_s: float) -> float:

@@ -227,7 +227,7 @@ def _end_step_under_cap(engine: Engine, e: Episode, twinned: bool) -> None:
     if not twinned:
         begin_caps(own)
     e.board.site_power_w = own.head.energy_j / own.head.step_s if twinned else own.head.settled_w
-    e.board.site_cap_w = min(own.head.raised_cap_w, own.head.largest_w)
+    e.board.site_cap_w = min(own.head.cap_w, own.head.largest_w)
     for side in range(1 + twinned if own.head.next_cap_s < math.inf or own.head.caps else 0):
         w = World(e.twin) if side else own
         if enter_step(w):

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tf_gym.replays.ledger import gpu_figure_by_node, host_w_by_node
+from tf_gym.replays.ledger import gpu_figure_by_node
 from tf_gym.replays.machines import SimulatedMachines
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.scheduling.history import History
 from tf_gym.sim.build import empty_world
+from tf_gym.sim.hosts import hosts_of
 from tf_gym.sim.meter import PowerChart
 from tf_gym.sim.simulator import Simulator
 from tf_gym.sim.state import World
@@ -22,7 +23,7 @@ class Energy(NamedTuple):
     Attributes:
         gpu_j: What the job's GPUs used, apart from
         unused_j: what those that it held and never used did, where the simulator books it apart.
-        host_j: Its share of its hosts, for as long as it held them.
+        host_j: Its share of its hosts while it held them, with what its load added to them.
         cluster_j: GPUs', hosts' and switches', from the first arrival to the last completion.
         peak_w: The whole cluster's highest mean over one step.
         chart: Its power over time, unless the run was nominal.
@@ -60,11 +61,13 @@ def simulated_energy(history: History, machines: SimulatedMachines, simulator: S
     after = held[history.first_piece[1:] - 1][run] - held
     unused = np.clip(history.jobs["idle_gpus"][job[run]] - after, 0, gpus)
     unused_w = unused * gpu_figure_by_node(scenario, "idle_w")[node]
-    chart = simulator.power_chart()
+    chart, hosts = simulator.power_chart(), hosts_of(scenario)
+    unused_j = np.bincount(job[run], unused_w * held_s[run])
+    load_j = (hosts.wall_factor - 1) * (machines.job_energy_j + unused_j)
     return Energy(
         gpu_j=machines.job_energy_j,
-        unused_j=np.bincount(job[run], unused_w * held_s[run]),
-        host_j=np.bincount(job[run], gpus * host_w_by_node(scenario)[node] * held_s[run]),
+        unused_j=unused_j,
+        host_j=np.bincount(job[run], gpus * hosts.base_w[node] * held_s[run]) + load_j,
         cluster_j=simulator.totals["energy_j"],
         peak_w=float(chart.peak_w.max()),
         chart=chart,
@@ -80,14 +83,16 @@ def nominal_energy(history: History, scenario: Scenario) -> Energy:
     demand_w = np.where(np.isnan(jobs["demand_w"]), model_w, jobs["demand_w"])
     busy_gpus = gpus * jobs["active_share"] * (1 - jobs["idle_gpus"] / jobs["gpus"])
     above_idle_w = busy_gpus * (np.minimum(demand_w, node["default_w"]) - node["idle_w"])
-    base_w = float(w.head["fixed_w"] + w.node["gpus"] @ w.node["idle_w"])
-    run_s, host_w = (stop_s - start_s)[run], host_w_by_node(scenario)[history.pieces["node"]]
-    run_w = np.bincount(run, above_idle_w)
+    hosts = hosts_of(scenario)
+    base_w = float(w.head["fixed_w"] + hosts.wall_factor * (w.node["gpus"] @ w.node["idle_w"]))
+    run_s, host_w = (stop_s - start_s)[run], hosts.base_w[history.pieces["node"]]
+    run_w = hosts.wall_factor * np.bincount(run, above_idle_w)
+    gpu_j = np.bincount(job[run], (above_idle_w + gpus * node["idle_w"]) * run_s)
     return Energy(
-        gpu_j=np.bincount(job[run], (above_idle_w + gpus * node["idle_w"]) * run_s),
+        gpu_j=gpu_j,
         unused_j=np.zeros(len(history.jobs)),
-        host_j=np.bincount(job[run], gpus * host_w * run_s),
-        cluster_j=float(base_w * stop_s.max() + (above_idle_w * run_s).sum()),
+        host_j=np.bincount(job[run], gpus * host_w * run_s) + (hosts.wall_factor - 1) * gpu_j,
+        cluster_j=float(base_w * stop_s.max() + hosts.wall_factor * (above_idle_w * run_s).sum()),
         peak_w=base_w + _peak_w(start_s, stop_s, run_w, scenario.control.step_s),
         chart=None,
     )

@@ -8,6 +8,7 @@ from tf_gym.cluster.fabric import build_fabric
 from tf_gym.scenario.catalogues import gpus_of
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.scheduling.history import History
+from tf_gym.sim.hosts import hosts_of
 
 
 def gpu_figure_by_node(scenario: Scenario, name: str) -> np.ndarray:
@@ -17,9 +18,9 @@ def gpu_figure_by_node(scenario: Scenario, name: str) -> np.ndarray:
 
 
 def host_w_by_node(scenario: Scenario) -> np.ndarray:
-    """Each host's power for one of its GPUs, (nodes,)."""
-    usual_w, given_w = gpu_figure_by_node(scenario, "host_w"), scenario.power.host_w_per_gpu
-    return usual_w if given_w is None else np.full_like(usual_w, given_w)
+    """Each host's power for one of its GPUs, with those at their limit, (nodes,)."""
+    hosts = hosts_of(scenario)
+    return hosts.base_w + (hosts.wall_factor - 1) * gpu_figure_by_node(scenario, "default_w")
 
 
 class Ledger:

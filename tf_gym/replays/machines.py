@@ -9,9 +9,10 @@ import numpy as np
 
 from tf_gym.controllers.base import Controller, ask
 from tf_gym.envs.replayed import ReplayedCluster
-from tf_gym.replays.ledger import Ledger, host_w_by_node
+from tf_gym.replays.ledger import Ledger
 from tf_gym.replays.pauses import NEVER_PAUSES, cap_too_low, jobs_to_pause, least_draw
 from tf_gym.scheduling.interface import LEAST_WORK_GPU_S, Machines, Setup
+from tf_gym.sim.hosts import hosts_of
 from tf_gym.telemetry.commands import LAUNCH_RING
 from tf_gym.workload.runs import PIECE, runs_of
 
@@ -65,7 +66,7 @@ class SimulatedMachines(Machines):
         self._at_launch = getattr(controller, "acts_only_at_launch", False)
         self._reads = not isinstance(controller, Controller) or controller.reads
         self._obs = np.zeros(cluster.observation_space.shape or (), np.float32)
-        self._host_w = host_w_by_node(setup.scenario)
+        self._host_w = hosts_of(setup.scenario).base_w
         control = setup.scenario.control
         self._step_s = control.step_s
         if sample_s:

@@ -39,7 +39,7 @@ def least_draw(scenario: Scenario) -> LeastDraw:
     """A scenario's."""
     w = World(empty_world(scenario))
     head, node = w.head, w.node
-    wall_factor = 1.0  # WALL
+    wall_factor = head["wall_factor"]
     busy_w = node["min_w"] * max(1.0, head["burst_power_ratio"]) - node["idle_w"]
     idle_w = head["fixed_w"] + wall_factor * (node["gpus"] @ node["idle_w"])
     return LeastDraw(float(idle_w), float(head["largest_w"]), wall_factor * busy_w)

@@ -18,10 +18,15 @@ def models_of(scenario: Scenario) -> Catalogue:
     return {**MODELS, **own, **LLMS, **scenario.llms}
 
 
+def rated_gpus_of(scenario: Scenario) -> dict[str, Gpu]:
+    """The boards as they are built, whatever limits are in force."""
+    return GPUS | {name: own.entry() for name, own in scenario.gpus.items()}
+
+
 @functools.lru_cache(maxsize=16)
 def gpus_of(scenario: Scenario) -> Mapping[str, Gpu]:
     """By the names that `cluster.gpu` takes. A limit in force stands as the GPU's default."""
-    gpus, power = GPUS | {name: own.entry() for name, own in scenario.gpus.items()}, scenario.power
+    gpus, power = rated_gpus_of(scenario), scenario.power
     for name in power.limit_w.keys() | power.min_limit_w.keys():
         gpu = gpus[name]
         limit_w = power.limit_w.get(name, gpu.default_w)
@@ -36,7 +41,11 @@ def gpus_of(scenario: Scenario) -> Mapping[str, Gpu]:
     return gpus
 
 
+def catalogue_kin(scenario: Scenario, gpu: str) -> str:
+    """The catalogue's GPU that a scenario's own is `like`. Any other stands for itself."""
+    return (scenario.gpus[gpu].like if gpu in scenario.gpus else None) or gpu
+
+
 def step_times_of(scenario: Scenario, gpu: str) -> StepTimes:
     """The constants for LLM jobs on a GPU: the scenario's, or those of the GPU that it is like."""
-    like = scenario.gpus[gpu].like if gpu in scenario.gpus else None
-    return scenario.step_times.get(gpu) or default_step_times(like or gpu)
+    return scenario.step_times.get(gpu) or default_step_times(catalogue_kin(scenario, gpu))

@@ -29,6 +29,10 @@ class Curve(Settings):
         slope: Extra time for each unit of excess, while the voltage falls with the clock.
         corner: The excess at which the voltage reaches its floor.
         steep: What the slope gains past the corner.
+        starved: Extra time for the square of the excess over 1, that is below half the knee.
+            There the chip's static power leaves little for its clock.
+        includes_waits: Whether its powers are means over a job's compute and its waits, as a
+            sweep measures them. A job then draws more than `demand_w` while it computes.
     """
 
     demand_w: Watts
@@ -38,3 +42,5 @@ class Curve(Settings):
     slope: Slope
     corner: float = Field(ge=0, le=MAX_CORNER)
     steep: Slope
+    starved: Slope = 0.0
+    includes_waits: bool = False

@@ -10,6 +10,8 @@ from tf_gym.scenario.models import Family
 
 FAMILIES: tuple[Family, ...] = get_args(Family)
 Curves = Mapping[Family, Curve]
+# Assumed: a limit slows a service by this share of what it slows pretraining, as on the A100.
+_SERVING_SLOWDOWN = 0.5
 
 
 @dataclass(frozen=True)
@@ -26,9 +28,10 @@ class Gpu:
         speed: Its speed over an A100 SXM's, by model family.
         curves: The response to a power limit, by model family.
         tflops: Its peak rate of dense 16-bit arithmetic, or of 32-bit if it has none. The last
-            three matter only to LLM jobs.
+            four matter only to LLM jobs.
         memory_gb_per_s: Its memory's peak rate.
         memory_gb: Its memory's size.
+        fp8: Whether it has 8-bit arithmetic. Without it, an FP8 job runs in 16 bits.
     """
 
     default_w: float
@@ -42,6 +45,7 @@ class Gpu:
     tflops: float
     memory_gb_per_s: float
     memory_gb: float
+    fp8: bool = False
 
 
 def _fitted(top_w: float, **rows: tuple[float, ...]) -> Curves:
@@ -67,6 +71,17 @@ def completed(measured: Curves, donor: Curves, like: Family = "language") -> Cur
     return curves
 
 
+def _starved(curves: Curves, **starved: float) -> Curves:
+    return {f: curve.model_copy(update={"starved": starved[f]}) for f, curve in curves.items()}
+
+
+def _with_serving(curves: Curves) -> Curves:
+    """Adds a service's curve to those of a GPU on which none was swept."""
+    language = curves["language"]
+    slopes = {name: getattr(language, name) * _SERVING_SLOWDOWN for name in ("slope", "steep")}
+    return {**curves, "serving": language.model_copy(update=slopes)}
+
+
 def stretched(curves: Curves, top_w: float) -> Curves:
     """Another GPU's curves, with every power scaled to this one's default limit."""
     return {
@@ -78,8 +93,11 @@ def stretched(curves: Curves, top_w: float) -> Curves:
 
 
 def _speeds(*speeds: float, of: Mapping[Family, float] | None = None) -> dict[Family, float]:
-    """Speeds over an A100 SXM's, from each family's speed over the GPU whose speeds are `of`."""
-    return {f: speed * (of[f] if of else 1) for f, speed in zip(FAMILIES, speeds, strict=True)}
+    """Speeds over an A100 SXM's, from each training family's over the GPU whose speeds are `of`."""
+    trained = dict(zip(FAMILIES[:3], speeds, strict=True))
+    # Assumed: a GPU serves a language model as much faster as it trains one.
+    every = trained | {"serving": trained["language"]}
+    return {family: speed * (of[family] if of else 1) for family, speed in every.items()}
 
 
 def _extrapolated(
@@ -102,7 +120,7 @@ def _extrapolated(
     tflops, memory_gb_per_s, _ = ratings
     gain = gain or math.sqrt(tflops / relative.tflops * memory_gb_per_s / relative.memory_gb_per_s)
     speed = _speeds(gain, gain, gain, of=relative.speed)
-    return Gpu(*watts, nvlink_gbps, speed, stretched(relative.curves, watts[0]), *ratings)
+    return Gpu(*watts, nvlink_gbps, speed, stretched(relative.curves, watts[0]), *ratings, fp8=True)
 
 
 # benchmarks/validation/catalogue.py derives the measured figures, and a test holds them to it.
@@ -133,6 +151,10 @@ _A100_PCIE = completed(
     donor=_V100,
 )
 _A100 = completed(_fitted(400, language=(400.0, 1.250, 0.800, 0.360, 0.339, 0.706)), donor=_V100)
+_A100 = {
+    **_starved(_A100, vision=0.382, language=0.463, speech=0.504),
+    **_fitted(400, serving=(374.5, 1.250, 0.930, 0.244, 0.906, 1.425)),
+}
 _K80 = stretched(_P100, 149)
 _H100 = completed(
     _fitted(
@@ -141,6 +163,9 @@ _H100 = completed(
         language=(654.2, 1.250, 0.783, 0.284, 0.871, 0.986),
     ),
     donor=_V100,
+)
+_P100, _V100, _A40, _A100_PCIE, _K80, _H100 = map(
+    _with_serving, (_P100, _V100, _A40, _A100_PCIE, _K80, _H100)
 )
 _B200_OVER_H100 = 2.165
 _V100_SPEED = _speeds(0.683, 0.4, 0.683)
@@ -158,7 +183,18 @@ GPUS = {
     ),
     "a100": Gpu(400.0, 100.0, 65.0, 95.0, 222.0, 1862.0, _speeds(1, 1, 1), _A100, 312, 2039, 80),
     "h100": Gpu(
-        700.0, 200.0, 72.0, 122.0, 389.0, 3809.0, _speeds(2.3, 2.3, 2.3), _H100, 989, 3350, 80
+        700.0,
+        200.0,
+        72.0,
+        122.0,
+        389.0,
+        3809.0,
+        _speeds(2.3, 2.3, 2.3),
+        _H100,
+        989,
+        3350,
+        80,
+        fp8=True,
     ),
 }
 GPUS |= {
@@ -181,3 +217,4 @@ GPUS |= {
         _B200_OVER_H100,
     ),
 }
+HOPPER_OR_LATER = ("h100", "h100-pcie", "h200", "gh200", "b200")

@@ -1,4 +1,4 @@
-"""Language models trained with tensor, pipeline and data degrees, and their catalogue."""
+"""Language models trained with tensor, pipeline, context and data degrees, and their catalogue."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -16,7 +16,7 @@ Degree = Annotated[int, Field(ge=1, le=256)]
 class Llm(Settings):
     """A dense transformer, and how it is trained. docs/llms.md explains each key.
 
-    A job's data degree is what its GPUs leave after the other two.
+    A job's data degree is what its GPUs leave after the other three.
     """
 
     family: ClassVar[Family] = "language"
@@ -33,6 +33,8 @@ class Llm(Settings):
     tp: Degree = 1
     pp: Degree = 1
     vp: Degree = 1
+    cp: Degree = 1
+    precision: Literal["bf16", "fp8"] = "bf16"
     micro_batch: Count = 1
     global_batch: Count
     recompute: Literal["none", "selective", "full"] = "none"
@@ -40,6 +42,11 @@ class Llm(Settings):
     flash_attention: bool = True
     sequence_parallel: bool = False
     stage_shares: tuple[Annotated[float, Field(ge=1e-6, le=1e6)], ...] = ()
+
+    @property
+    def replica_gpus(self) -> int:
+        """How many GPUs work on one microbatch."""
+        return self.tp * self.pp * self.cp
 
     @property
     def layer_weights(self) -> float:
@@ -85,6 +92,8 @@ class Llm(Settings):
             raise ValueError(f"tp ({self.tp}) does not divide heads ({self.heads}). Change tp.")
         if self.heads % (self.kv_heads or self.heads):
             raise ValueError(f"kv_heads ({self.kv_heads}) must divide heads ({self.heads}).")
+        if self.seq_len % self.cp:
+            raise ValueError(f"cp ({self.cp}) does not divide seq_len ({self.seq_len}). Change cp.")
         if self.pp * self.vp > self.layers:
             raise ValueError(
                 f"pp × vp ({self.pp * self.vp}) is over layers ({self.layers}). Lower pp or vp."

@@ -11,7 +11,8 @@ from typing import Any, get_args, get_origin
 from tf_gym.scenario.base import Settings
 from tf_gym.scenario.control import EngineName
 from tf_gym.scenario.ignored import ignored_settings
-from tf_gym.scenario.scenario import FORMAT_VERSION, Scenario
+from tf_gym.scenario.migration import migrated
+from tf_gym.scenario.scenario import Scenario
 from tf_gym.support.errors import InputError, unknown
 from tf_gym.support.files import read_text
 
@@ -48,17 +49,11 @@ def load_scenario(
     """
     if isinstance(scenario, Scenario) and not overrides and trace is None:
         return scenario
-    own = _values(scenario)
+    own = migrated(_values(scenario))
     values = merge(own, overrides or {})
     if trace is not None:
         values = merge(values, {"workload": {"trace": os.fspath(trace)}})
-    values = _without_stale_sources(own, values)
-    version = values.get("format_version")
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise InputError(
-            f"The scenario has format version {version}, but this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade tf_gym."
-        )
+    values = migrated(_without_stale_sources(own, values))
     named = isinstance(scenario, str | os.PathLike)
     loaded = Scenario.parse(
         merge(Scenario().model_dump(include={"disturbances"}), values),
@@ -210,6 +205,9 @@ def _values(scenario: ScenarioLike) -> Mapping[str, Any]:
     if not path.suffix and not path.is_file():
         raise unknown("scenario", os.fspath(scenario), preset_names())
     values = fold_case(read_toml(path))
+    if "sources" in values:
+        # Importers have always written the version, so a site's file without one is an old one.
+        values.setdefault("format_version", 1)
     power = _section(values, "power")
     files = (
         (_section(values, "workload"), "trace"),

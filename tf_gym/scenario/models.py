@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 # Models of one family share a response to power limits and a speed on each GPU.
-Family = Literal["vision", "language", "speech"]
+Family = Literal["vision", "language", "speech", "serving"]
 
 GRADIENT_BYTES_PER_PARAMETER = 4
 # Assumed: the backward pass does twice the forward pass's arithmetic.
@@ -15,7 +15,7 @@ TRANSFORMER_FLOPS = 0.4 * 312e12
 
 @dataclass(frozen=True)
 class Model:
-    """One data-parallel training job, at a fixed batch for each GPU.
+    """One data-parallel job, at a fixed batch for each GPU.
 
     Attributes:
         parameters: How many weights it trains.
@@ -86,4 +86,6 @@ MODELS = {
     "gpt-760m": _transformer(760e6, 50_257 * 1536, 8, 2048),
     "gpt-1.3b": _transformer(1.3e9, 50_257 * 2048, 8, 2048),
     "gpt-2.7b": _transformer(2.7e9, 50_257 * 2560, 4, 2048),
+    # Inference sends no gradient. Only its speed against full power's means anything.
+    "serving": Model(1, 0, 1, 1.0, "serving", measured=False),
 }

@@ -77,6 +77,7 @@ class OwnGpu(Settings):
             given = values[name] if isinstance(values[name], dict) else {"all": values[name]}
             below = getattr(base, name, {})
             values[name] = {f: given.get(f) or given.get("all") or below.get(f) for f in FAMILIES}
+            values[name]["serving"] = values[name]["serving"] or values[name]["language"]
             if missing := [family for family, value in values[name].items() if value is None]:
                 raise ValueError(f"{name} has nothing for {missing[0]}. Add that, or `all`.")
         if base:
@@ -84,7 +85,7 @@ class OwnGpu(Settings):
         # Most sites run no LLM on a GPU of their own, so these follow its speed unless given.
         a100, speed = GPUS["a100"], values["speed"]["language"]
         rates = {name: speed * getattr(a100, name) for name in ("tflops", "memory_gb_per_s")}
-        return Gpu(**{**rates, "memory_gb": a100.memory_gb, **values})
+        return Gpu(**{**rates, "memory_gb": a100.memory_gb, **values}, fp8=True)
 
     @model_validator(mode="after")
     def _whole(self) -> Self:

@@ -35,11 +35,14 @@ class SiteCap(Settings):
 
 
 class Power(Settings):
-    """Power drawn whatever the load and by GPUs that wait, and a site's own curves."""
+    """The power of hosts, switches and GPUs that wait, and a site's own curves."""
 
-    # Unset: the GPU's own figure from the catalogue.
+    # Air- and liquid-cooled hosts follow their GPUs' load. `tf_gym.sim.hosts` has the model.
+    hosts: Literal["constant", "air", "liquid"] = "constant"
+    # With the GPUs at their limit. Unset: the usual figure for the GPU.
     host_w_per_gpu: float | None = Field(default=None, ge=0, le=10_000)
-    switch_w: float = Field(default=250.0, ge=0, le=100_000)
+    # Unset: 250 W beside constant hosts, and otherwise by the bandwidth installed.
+    switch_w: float | None = Field(default=None, ge=0, le=100_000)
     # If set, a GPU that waits on communication draws this multiple of its compute power.
     burst_power_ratio: float | None = Field(default=None, ge=0, le=10)
     site_cap: SiteCap | None = None

@@ -22,7 +22,7 @@ from tf_gym.scenario.step_times import StepTimes, with_defaults
 from tf_gym.scenario.workload import Workload
 from tf_gym.support.errors import unknown
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_OWN_ENTRIES = 256
 
 
@@ -35,7 +35,7 @@ class Scenario(Settings):
         step_times: By GPU, the constants that replace the catalogue's for LLM jobs.
     """
 
-    format_version: Literal[1] = 1
+    format_version: Literal[2] = 2
     description: str = ""
     cluster: Cluster = Cluster()
     power: Power = Power()
@@ -100,7 +100,7 @@ class Scenario(Settings):
     def llm_fault(self, llm: Llm, gpus: int) -> str | None:
         """Why a job of this size cannot run an LLM on `cluster.gpu`. None if it can."""
         own = self.gpus.get(self.cluster.gpu)
-        return size_fault(llm, gpus, (own.entry() if own else GPUS[self.cluster.gpu]).memory_gb)
+        return size_fault(llm, gpus, own.entry() if own else GPUS[self.cluster.gpu])
 
     @property
     def files(self) -> list[str]:

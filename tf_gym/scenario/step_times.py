@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from tf_gym.scenario.base import Settings
+from tf_gym.scenario.gpus import HOPPER_OR_LATER
 from tf_gym.scenario.own_entries import OwnGpu
 
 
@@ -14,6 +15,7 @@ class StepTimes(Settings):
 
     Attributes:
         arithmetic_share: The share of the GPU's peak rate that matrix products reach.
+        fp8_gain: How many times faster they are in FP8.
         attention_cost: What an operation of flash attention costs, in those of a matrix product.
         score_bytes: Without flash attention, memory traffic for each score in one pass.
         activation_bytes: Other memory traffic for each hidden value, in one pass through a layer.
@@ -25,6 +27,7 @@ class StepTimes(Settings):
     """
 
     arithmetic_share: float = Field(ge=0.01, le=2)
+    fp8_gain: float = Field(default=1.7, ge=0.1, le=10)
     attention_cost: float = Field(ge=0, le=100)
     score_bytes: float = Field(ge=0, le=1000)
     activation_bytes: float = Field(ge=0, le=10_000)
@@ -44,19 +47,33 @@ ASSUMED_STEP_TIMES = StepTimes(
     nic_share=0.7,
     overlap=0.2,
 )
-# Fitted to llm-foundry's runs by benchmarks/validation/llm_steps.py, and a test holds them to it.
-# Those runs are large, with flash attention and no tensor degree, so the other keys stay assumed.
-_FITTED = ("arithmetic_share", "attention_cost", "activation_bytes", "nic_share", "overlap")
-_A100, _H100 = (
-    ASSUMED_STEP_TIMES.model_copy(update=dict(zip(_FITTED, values, strict=True)))
-    for values in ((0.9214, 3.32, 184.9, 0.5236, 0.04506), (0.7703, 4.784, 159.0, 0.8814, 0.0))
+# benchmarks/validation/llm_steps.py derives these, and a test holds them to it. The A100's are
+# fitted to llm-foundry's runs, and the H100's to Megatron-Bridge's. Other keys stay assumed.
+_A100 = ASSUMED_STEP_TIMES.model_copy(
+    update={
+        "arithmetic_share": 0.9214,
+        "attention_cost": 3.32,
+        "activation_bytes": 184.9,
+        "nic_share": 0.5236,
+        "overlap": 0.04506,
+    }
 )
-_HOPPER_OR_LATER = ("h100", "h100-pcie", "h200", "gh200", "b200")
+_H100 = ASSUMED_STEP_TIMES.model_copy(
+    update={
+        "arithmetic_share": 0.783,
+        "fp8_gain": 1.847,
+        "attention_cost": 1.736,
+        "activation_bytes": 93.92,
+        "tensor_cost": 1.131,
+        "nic_share": 0.8558,
+        "overlap": 0.2893,
+    }
+)
 
 
 def default_step_times(gpu: str) -> StepTimes:
     """The constants of a GPU for which a scenario has none."""
-    return _H100 if gpu in _HOPPER_OR_LATER else _A100
+    return _H100 if gpu in HOPPER_OR_LATER else _A100
 
 
 def with_defaults(tables: Any, own_gpus: Mapping[str, OwnGpu]) -> Any:

@@ -5,12 +5,12 @@ import numpy as np
 from tf_gym.cluster.fabric import build_fabric
 from tf_gym.compiled.jit import inner
 from tf_gym.compiled.tables import copy_items, copy_record, in_kernels
-from tf_gym.replays.ledger import host_w_by_node
 from tf_gym.replays.pauses import least_draw
 from tf_gym.scheduler_env.context import new_context
 from tf_gym.scheduler_env.scoring import sample_s
 from tf_gym.scheduling.dispatch_state import JobQueue, copy_present, new_queue
 from tf_gym.scheduling.interface import Setup
+from tf_gym.sim.hosts import hosts_of
 from tf_gym.sim.simulator import Simulator
 from tf_gym.sim.state import World, copy_world
 from tf_gym.support.records import Byte, Flag, Int32, Record, Table, Tables
@@ -94,13 +94,13 @@ def new_episode(setup: Setup, seed: int) -> np.ndarray:
         run=runs_of(jobs),
         starting=2 * len(jobs),
         twin_rest=len(jobs) + 1,
-        host_w=host_w_by_node(scenario),
+        host_w=hosts_of(scenario).base_w,
         busy_w=least.busy_w,
     )
     e = Episode(buffer)
     e.head["restart_s"], e.head["move_stall_s"] = setup.restart_s, setup.move_stall_s
     e.head["idle_w"], e.head["cap_w"], e.head["forecast"] = least.idle_w, np.inf, 1.0
-    e.head["wall_factor"] = 1.0  # WALL
+    e.head["wall_factor"] = simulator.world.head["wall_factor"]
     e.account["left_gpu_s"][:] = jobs["gpus"] * jobs["duration_s"]
     e.account["is_service"][:], e.account["end_s"][:] = jobs["service"], np.nan
     e.run["first_piece"][:] = JobQueue(e.queue).job["first_piece"]

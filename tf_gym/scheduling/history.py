@@ -17,7 +17,7 @@ from tf_gym.scheduling.placements import place, placement_rules
 from tf_gym.scheduling.timeline import History, Timeline
 from tf_gym.scheduling.timers import earliest, new_timers, set_timer
 from tf_gym.support.errors import InputError
-from tf_gym.workload.runs import PIECE, RUN, Window
+from tf_gym.workload.runs import PIECE, RUN, RUN_FIELDS, Window
 
 MAX_RUNS = 16_000_000
 
@@ -121,7 +121,7 @@ def cut_windows(history: History, moments_s: np.ndarray, span_s: float) -> list[
     index, origin_s = np.concatenate(chosen), np.repeat(moments_s, counts)
     jobs = history.jobs[timeline.job[index]]
     runs = np.zeros(len(index), RUN)
-    for name in ("job_id", "model", "gpus", "demand_w", "active_share", "idle_gpus"):
+    for name in ("job_id", *RUN_FIELDS):
         runs[name] = jobs[name]
     runs["start_s"] = timeline.start_s[index] - origin_s
     runs["stop_s"] = timeline.stop_s[index] - origin_s

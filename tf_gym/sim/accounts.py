@@ -12,7 +12,7 @@ def book_idle(w: World) -> None:
     elapsed_s = head.now_s - head.settled_s
     head.settled_s = head.now_s
     head.gpu_energy_j += head.idle_w * elapsed_s
-    head.energy_j += (head.idle_w + head.fixed_w) * elapsed_s
+    head.energy_j += (head.idle_w * head.wall_factor + head.fixed_w) * elapsed_s
 
 
 @inline
@@ -31,13 +31,14 @@ def book(w: World, job: SimJob, iterations: float, computed_s: float, sensed_s: 
     waited_s = max(0.0, elapsed_s - computed_s)
     paces, sensed_paces = computed_s / job.pace_s, sensed_s / job.pace_s
     sensed_wait_s = max(0.0, elapsed_s - sensed_s)
-    energy_j = burst_j = 0.0
+    energy_j = burst_j = busy_gpu_s = 0.0
     for s in range(job.first_slot, job.first_slot + job.nodes):
         slot = w.slot[s]
         gpu_j = _gpu_j(slot, paces * slot.pace_s, computed_s, waited_s)
         slot.busy_s += sensed_paces * slot.pace_s
         slot.energy_j += _gpu_j(slot, sensed_paces * slot.pace_s, sensed_s, sensed_wait_s)
         energy_j += gpu_j * slot.working
+        busy_gpu_s += paces * slot.pace_s * slot.evenness * slot.working
         burst_j += waited_s * slot.burst_w * slot.working
     energy_j *= job.gpu_share
     work_gpu_s = iterations * job.ideal_s * job.gpus
@@ -46,7 +47,8 @@ def book(w: World, job: SimJob, iterations: float, computed_s: float, sensed_s: 
     job.step_energy_j += energy_j
     job.step_work_gpu_s += work_gpu_s
     job.waited_s += waited_s
-    head.energy_j += energy_j
+    job.busy_gpu_s += busy_gpu_s
+    head.energy_j += energy_j * head.wall_factor
     head.gpu_energy_j += energy_j
     head.burst_energy_j += burst_j * job.gpu_share
     head.work_gpu_s += work_gpu_s

@@ -7,14 +7,14 @@ whenever any job's power changes, so no moment passes the cap, and so no step's 
 import math
 
 from tf_gym.compiled.jit import inline, inner
-from tf_gym.sim.paces import backed_w, job_pace_s, slowdown_and_draw, unthrottled_pace_s
+from tf_gym.sim.paces import job_pace_s, slot_limit_w, under_limit, unthrottled_pace_s
 from tf_gym.sim.records import SimJob
 from tf_gym.sim.state import World
 
 # The limit is found to a tenth of a watt.
 _HALVINGS = 13
-# Rounding in the accounts must not take a step over the cap.
-_MARGIN = 1 + 1e-9
+# Rounding, in the accounts or in an observation's 32 bits, must not take a step over the cap.
+MARGIN = 1 + 2e-7
 
 
 @inline
@@ -29,23 +29,23 @@ def move_backstop(w: World) -> bool:
 def find_backstop(w: World) -> bool:
     """Works out the limit again. Returns whether it has moved."""
     head, low, high = w.head, 0.0, 1.0
-    if _peak_w(w, high) <= head.cap_w:
+    if peak_w(w, high) <= head.cap_w:
         low = high
     else:
-        head.raised_cap_w = max(head.raised_cap_w, _peak_w(w, low))
         for _ in range(_HALVINGS):
             middle = 0.5 * (low + high)
-            low, high = (middle, high) if _peak_w(w, middle) <= head.cap_w else (low, middle)
+            low, high = (middle, high) if peak_w(w, middle) <= head.cap_w else (low, middle)
     moved, head.backstop = low != head.backstop, low
     return moved
 
 
 @inner
-def _peak_w(w: World, backstop: float) -> float:
-    total_w = w.head.fixed_w + w.head.idle_w
+def peak_w(w: World, backstop: float) -> float:
+    """The most that the cluster's present jobs can make it draw, under a limit for all GPUs."""
+    gpus_w = w.head.idle_w
     for j in range(w.head.jobs):
-        total_w += _job_peak_w(w, w.job[j], backstop) * w.job[j].gpu_share
-    return total_w * _MARGIN
+        gpus_w += _job_peak_w(w, w.job[j], backstop) * w.job[j].gpu_share
+    return (w.head.fixed_w + gpus_w * w.head.wall_factor) * MARGIN
 
 
 @inline
@@ -54,12 +54,8 @@ def _job_peak_w(w: World, job: SimJob, backstop: float) -> float:
     slowest_s = filling_s = busy_j = waiting_w = drawing_w = 0.0
     for s in range(job.first_slot, job.first_slot + job.nodes):
         slot = w.slot[s]
-        node = w.node[slot.node]
-        slowdown, draw_w = 1.0, node.idle_w
-        if not job.resting:
-            limit_w = min(backed_w(node, backstop), job.max_limit * node.default_w)
-            slowdown, draw_w = slowdown_and_draw(w, slot, limit_w)
-        pace_s, wait_w = unthrottled_pace_s(w, job, slot) * slowdown, min(node.wait_w, draw_w)
+        slowdown, draw_w, wait_w = under_limit(w, job, slot, slot_limit_w(w, job, slot, backstop))
+        pace_s = unthrottled_pace_s(w, job, slot) * slowdown
         slowest_s, filling_s = max(slowest_s, pace_s), filling_s + slot.bubble * pace_s
         busy_j += slot.working * pace_s * slot.evenness * (draw_w - wait_w)
         waiting_w += slot.working * wait_w

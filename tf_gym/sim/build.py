@@ -8,6 +8,7 @@ from tf_gym.cluster.fabric import BYTES_PER_GBIT, Fabric, build_fabric
 from tf_gym.scenario.catalogues import gpus_of
 from tf_gym.scenario.cluster import RING_FORMS
 from tf_gym.scenario.scenario import Scenario
+from tf_gym.sim.hosts import hosts_of, switches_w
 from tf_gym.sim.profiles import model_profiles
 from tf_gym.sim.state import World, allocate
 from tf_gym.support.errors import InputError
@@ -19,7 +20,7 @@ def empty_world(scenario: Scenario, jobs_per_gpu: int = 1) -> np.ndarray:
     if cap is None:
         return uncapped
     w = World(uncapped)
-    least_w, largest_w = _most_draw_w(w, "min_w"), w.head["largest_w"]
+    least_w, largest_w = w.head["least_w"], w.head["largest_w"]
     if cap.schedule is None:
         if cap.low * largest_w < least_w:
             raise InputError(
@@ -58,7 +59,8 @@ def _empty_world(scenario: Scenario, jobs_per_gpu: int, caps: int) -> np.ndarray
 def _set_nodes(w: World, scenario: Scenario, fabric: Fabric) -> None:
     w.node["gpus"], w.node["gpu_type"] = fabric.node_gpus, fabric.node_gpu_type
     w.node["rack"], w.node["pod"] = fabric.node_rack, fabric.node_pod
-    w.head["fixed_w"] = fabric.switches * scenario.power.switch_w
+    hosts = hosts_of(scenario)
+    w.head["fixed_w"], w.head["wall_factor"] = switches_w(scenario), hosts.wall_factor
     for index, name in enumerate(fabric.gpu_types):
         gpu, here = gpus_of(scenario)[name], fabric.node_gpu_type == index
         nvlink_gbps = scenario.cluster.nvlink_gbps or gpu.nvlink_gbps
@@ -67,10 +69,7 @@ def _set_nodes(w: World, scenario: Scenario, fabric: Fabric) -> None:
         w.node["min_w"][here] = gpu.min_w
         w.node["floor_w"][here] = max(gpu.default_w / 2, gpu.min_w)
         w.node["idle_w"][here], w.node["wait_w"][here] = gpu.idle_w, gpu.wait_w
-        host_w = scenario.power.host_w_per_gpu
-        w.head["fixed_w"] += (gpu.host_w if host_w is None else host_w) * fabric.node_gpus[
-            here
-        ].sum()
+        w.head["fixed_w"] += hosts.base_w[here][0] * fabric.node_gpus[here].sum()
 
 
 def _set_links(w: World, scenario: Scenario, fabric: Fabric) -> None:
@@ -125,10 +124,11 @@ def _set_head(w: World, scenario: Scenario, fabric: Fabric) -> None:
         values["cap_mean_s"] = cap.mean_s * (cap.schedule is None)
     for name, value in values.items():
         w.head[name] = value
-    w.head["largest_w"] = _most_draw_w(w, "default_w")
+    w.head["largest_w"] = _most_draw_w(w, w.node["default_w"])
+    w.head["least_w"] = _most_draw_w(w, np.maximum(w.node["min_w"], w.node["idle_w"]))
 
 
-def _most_draw_w(w: World, limit: str) -> float:
+def _most_draw_w(w: World, limits_w: np.ndarray) -> float:
     """With every GPU busy at a limit, which a burst passes only under the paper's assumption."""
-    gpus_w = w.node["gpus"] @ w.node[limit] * max(1.0, w.head["burst_power_ratio"])
-    return float(w.head["fixed_w"] + gpus_w)
+    gpus_w = w.node["gpus"] @ limits_w * max(1.0, w.head["burst_power_ratio"])
+    return float(w.head["fixed_w"] + gpus_w * w.head["wall_factor"])

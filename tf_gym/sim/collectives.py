@@ -2,7 +2,14 @@
 
 from tf_gym.compiled.jit import inline, inner
 from tf_gym.scenario.cluster import OVER_NODES
-from tf_gym.sim.flows import list_members, send_between_groups, send_round_groups, set_largest_flow
+from tf_gym.sim.flows import (
+    list_members,
+    ring_form,
+    runs_hook,
+    send_between_groups,
+    send_round_groups,
+    set_largest_flow,
+)
 from tf_gym.sim.llm_jobs import route_llm
 from tf_gym.sim.records import SimJob, Slot
 from tf_gym.sim.state import World
@@ -22,7 +29,7 @@ def route(w: World, job: SimJob) -> None:
         route_llm(w, job)
         return
     groups, largest = list_members(slots)
-    send_round_groups(slots, uses, job.gradient_bytes, 1, w.head.ring_over)
+    send_round_groups(slots, uses, job.gradient_bytes, 1, ring_form(w.head.ring_over, groups))
     for use in uses:
         # Reduce-scatter and all-gather are separate stages, each a flow of half the bytes.
         use.ring_bytes, use.ring_flow, use.largest_flow = use.bytes, use.largest_flow / 2, 0.0
@@ -47,11 +54,13 @@ def _time_alone(w: World, job: SimJob, groups: int, largest: int) -> None:
         wire_s = max(wire_s, use.bytes * s_per_byte)
         ring_wire_s = max(ring_wire_s, use.ring_bytes * s_per_byte)
         between_wire_s = max(between_wire_s, (use.bytes - use.ring_bytes) * s_per_byte)
-    if w.head.ring_over != OVER_NODES:
+    if ring_form(w.head.ring_over, groups) != OVER_NODES:
         inside_s = _gpu_rings_s(w, slots, bucket_bytes, ring_wire_s)
     else:
+        # A switch that adds saves bytes only in a whole all-reduce, which the hook takes apart.
+        sharp = 0.0 if runs_hook(w.head.ring_over, groups) else w.head.sharp_bytes_per_s
         for slot in slots:
-            nvlink_s = max(nvlink_s, _slot_s(w, slot, bucket_bytes))
+            nvlink_s = max(nvlink_s, _slot_s(w, slot, bucket_bytes, sharp))
         inside_s = ring_wire_s + 2 * (largest - 1) * w.head.hop_s
     between_s = between_wire_s + 2 * (groups - 1) * w.head.hop_s
     slowest_s = max(max(nvlink_s, wire_s), max(inside_s, between_s))
@@ -59,10 +68,10 @@ def _time_alone(w: World, job: SimJob, groups: int, largest: int) -> None:
 
 
 @inline
-def _slot_s(w: World, slot: Slot, size_bytes: float) -> float:
+def _slot_s(w: World, slot: Slot, size_bytes: float, sharp_bytes_per_s: float) -> float:
     """The time for a job's GPUs on one node to reduce among themselves."""
     bytes_per_s = w.node[slot.node].nvlink_bytes_per_s
-    return node_s(slot.gpus, size_bytes, bytes_per_s, w.head.sharp_bytes_per_s, w.head.nvlink_hop_s)
+    return node_s(slot.gpus, size_bytes, bytes_per_s, sharp_bytes_per_s, w.head.nvlink_hop_s)
 
 
 @inner
@@ -72,7 +81,7 @@ def _gpu_rings_s(w: World, slots: Table[Slot], size_bytes: float, wire_s: float)
     for slot in slots:
         nodes, gpus = slots[slot.group].group_size, slots[slot.group].ring_size
         if nodes == 1:
-            lone_s = max(lone_s, _slot_s(w, slot, size_bytes))
+            lone_s = max(lone_s, _slot_s(w, slot, size_bytes, w.head.sharp_bytes_per_s))
         elif slot.gpus > 1:
             bytes_per_s = w.node[slot.node].nvlink_bytes_per_s
             wire_s = max(wire_s, ring_s(gpus, size_bytes, bytes_per_s, 0.0))

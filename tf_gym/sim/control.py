@@ -4,9 +4,9 @@ import math
 
 from tf_gym.compiled.jit import inline, inner
 from tf_gym.sim.groupings import NONE, ask_for, partition
-from tf_gym.sim.records import SimJob
+from tf_gym.sim.records import CLASSES, SimJob
 from tf_gym.sim.state import World
-from tf_gym.telemetry.commands import Commands, JobCommand
+from tf_gym.telemetry.commands import WEIGHTS, Commands, JobCommand
 
 
 @inner
@@ -41,6 +41,18 @@ def ask_grouping(w: World, job: SimJob, commands: Commands, asked: JobCommand) -
         first = end
     ask_for(w, job, partition(slots) if changed else job.wanted)
     job.asked |= changed or job.building != NONE
+
+
+@inline
+def take_class(w: World, job: SimJob) -> bool:
+    """Between iterations, moves a job to the class that it was given. Returns if that is new."""
+    if job.weight == job.wanted_weight:
+        return False
+    job.weight, job.rerouted, w.head.classed = job.wanted_weight, True, True
+    for traffic_class in range(CLASSES):
+        if WEIGHTS[traffic_class] == job.weight:
+            job.traffic_class = traffic_class
+    return True
 
 
 @inline

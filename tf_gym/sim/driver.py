@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tf_gym.compiled.jit import inner, kernel
+from tf_gym.sim.averaged.contention import clear_use, leave
 from tf_gym.sim.engine import Engine
 from tf_gym.sim.meter import Meter, step_end_s, take_reading
 from tf_gym.sim.records import GONE
@@ -70,12 +71,11 @@ def carry_crowds(w: World, old_uses: int) -> None:
     for j in range(w.head.jobs):
         job = w.job[j]
         for u in range(job.first_use, job.first_use + job.uses):
-            is_new, crowd = u >= old_uses, w.use_crowd[u]
-            flows, load = (0.0, 0.0) if is_new else (crowd.flows, crowd.load)
-            w.head.unsolved |= is_new or job.phase == GONE
+            if u >= old_uses:
+                clear_use(w.use_crowd[u])
+            w.head.unsolved |= u >= old_uses or job.phase == GONE
             if job.phase == GONE:
-                w.link_crowd[w.use[u].link].flows -= flows
-                w.link_crowd[w.use[u].link].load -= load
+                leave(w.use_crowd[u], w.link_crowd[w.use[u].link])
             else:
-                w.use_crowd[kept].flows, w.use_crowd[kept].load = flows, load
+                w.use_crowd[kept] = w.use_crowd[u]
                 kept += 1

@@ -1,10 +1,10 @@
 """The flows of a hierarchical all-reduce, and what they put on each link."""
 
 from tf_gym.compiled.jit import inline
+from tf_gym.scenario.cluster import AS_NCCL, OVER_NODES
 from tf_gym.sim.records import SimJob, Slot, Use
 from tf_gym.sim.timing import ring_members
 from tf_gym.support.records import Table
-from tf_gym.telemetry.commands import USUAL_WEIGHT
 
 
 @inline
@@ -32,6 +32,18 @@ def list_members(slots: Table[Slot]) -> tuple[int, int]:
             group.group_start -= 1
             slots[group.group_start].member = slots[rank].by_rank
     return groups, largest
+
+
+@inline
+def runs_hook(ring_over: int, groups: int) -> bool:
+    """Whether `tf_gym.runtime`'s collective takes the place of NCCL's own all-reduce."""
+    return ring_over == AS_NCCL and groups > 1
+
+
+@inline
+def ring_form(ring_over: int, groups: int) -> int:
+    """The form of the rings inside so many groups. Under the hook, each node reduces first."""
+    return OVER_NODES if runs_hook(ring_over, groups) else ring_over
 
 
 @inline
@@ -69,25 +81,7 @@ def set_largest_flow(use: Use, between_flow: float, job: SimJob) -> None:
     # Stages run side by side on different buckets, but one bucket takes them in turn.
     side_by_side = max(use.ring_flow, between_flow)
     in_turn = 2 * use.ring_flow + between_flow
-    largest_flow = side_by_side + (in_turn - side_by_side) / job.buckets
-    _weigh(use, largest_flow * (USUAL_WEIGHT / job.weight))
-
-
-@inline
-def take_weight(job: SimJob, uses: Table[Use]) -> bool:
-    """Between iterations, moves a job to the class that it was given. Returns if that is new."""
-    if job.weight == job.wanted_weight:
-        return False
-    for u in range(job.first_use, job.first_use + job.uses):
-        _weigh(uses[u], uses[u].largest_flow * (job.weight / job.wanted_weight))
-    job.weight, job.rerouted = job.wanted_weight, True
-    return True
-
-
-@inline
-def _weigh(use: Use, largest_flow: float) -> None:
-    # A flow of twice the weight is served as two flows of half its bytes would be.
-    use.largest_flow = largest_flow
+    use.largest_flow = side_by_side + (in_turn - side_by_side) / job.buckets
     use.per_flow = 1.0 / use.largest_flow
     use.flows = use.bytes * use.per_flow
 

@@ -4,7 +4,7 @@ import math
 
 from tf_gym.compiled.jit import inline, inner
 from tf_gym.sim.disturbances import start_spells
-from tf_gym.sim.records import GONE, Slot
+from tf_gym.sim.records import CLASSES, GONE, Link, Slot
 from tf_gym.sim.site_cap import clear_caps
 from tf_gym.sim.state import World, clear_totals
 
@@ -17,13 +17,22 @@ def restart(w: World, seed: int) -> None:
     head.now_s, head.settled_s, head.limits_due_s = 0.0, 0.0, math.inf
     head.jobs = head.slots = head.uses = head.queued = head.launches = head.readings = 0
     head.visit += 1
+    head.classed = False
     clear_totals(w)
     clear_caps(w)
     for node in w.node:
         node.limit_w = node.next_limit_w = node.default_w
     for link in w.link:
-        link.level = math.inf
+        set_level(link, math.inf)
     start_spells(w)
+
+
+@inline
+def set_level(link: Link, level: float) -> None:
+    """Gives a link one level for every class."""
+    link.full = level < math.inf
+    for traffic_class in range(CLASSES):
+        link.level[traffic_class] = level
 
 
 @inner

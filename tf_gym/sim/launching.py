@@ -10,14 +10,16 @@ from tf_gym.sim.collectives import route
 from tf_gym.sim.disturbances import start_rests
 from tf_gym.sim.groupings import warm_at_launch
 from tf_gym.sim.llm_jobs import time_stages
-from tf_gym.sim.paces import STALE, slowest_pace_s, time_alone
-from tf_gym.sim.power import throttle
+from tf_gym.sim.paces import STALE, job_pace_s, slowest_pace_s, time_alone
+from tf_gym.sim.power import demand_behind, split_mean, throttle
 from tf_gym.sim.records import STALLED, STEADY, SimJob
 from tf_gym.sim.state import World
 from tf_gym.sim.timing import bucket_count, flat_allreduce_s, iteration_s, nic_share, overlap_share
 from tf_gym.support.records import Byte, Table
-from tf_gym.telemetry.commands import USUAL_WEIGHT
+from tf_gym.telemetry.commands import USUAL_WEIGHT, WEIGHTS
 from tf_gym.workload.runs import JobRun, Piece
+
+_USUAL_CLASS = WEIGHTS.index(USUAL_WEIGHT)
 
 
 @inner
@@ -35,7 +37,7 @@ def add_job(w: World, run: JobRun, pieces: Table[Piece]) -> SimJob:
     job.started_s = job.settled_s = job.counted_s = job.flowed_s = head.now_s
     job.drag = job.gpu_share = job.max_limit = 1.0
     job.best_iteration_s = math.inf
-    job.weight = job.wanted_weight = USUAL_WEIGHT
+    job.traffic_class, job.weight, job.wanted_weight = _USUAL_CLASS, USUAL_WEIGHT, USUAL_WEIGHT
     set_ideal_time(w, job)
     _fill_slots(w, job, run, pieces)
     if job.stages:
@@ -46,6 +48,7 @@ def add_job(w: World, run: JobRun, pieces: Table[Piece]) -> SimJob:
     head.uses += job.uses
     warm_at_launch(w, job)
     route(w, job)
+    _set_demands(w, job, run)
     start_rests(w, job)
     job.pace_s = slowest_pace_s(w, job)
     # Until an iteration has been timed, its timers read as if it ran alone.
@@ -70,8 +73,8 @@ def set_ideal_time(w: World, job: SimJob) -> None:
     if profile.llm.stages:
         llm = profile.llm
         job.stages, job.bubble = llm.stages, llm_timing.bubble_share(llm, job.gpus)
-        job.gradient_bytes, job.buckets = llm_timing.collective_bytes(llm, job.gpus), llm.buckets
-        job.ideal_compute_s, job.ideal_burst_s = llm_timing.packed_step_s(
+        job.gradient_bytes = llm_timing.collective_bytes(llm, job.gpus)
+        job.ideal_compute_s, job.ideal_burst_s, job.buckets = llm_timing.packed_step_s(
             llm,
             w.stage_s[profile.first_stage :],
             job.gpus,
@@ -122,14 +125,45 @@ def _fill_slots(w: World, job: SimJob, run: JobRun, pieces: Table[Piece]) -> Non
         slot.evenness, slot.ring_gpus, slot.nic_part = total / slot.gpus / slowest, slot.gpus, 1.0
         slot.working = min(slot.gpus, working)
         working = max(0, working - slot.gpus)
-        slot.demand_w = profile.demand_w if math.isnan(run.demand_w) else run.demand_w
-        slot.default_slowdown = throttle(profile.curve, slot.demand_w, node.default_w)[0]
         slot.limit_w, slot.batch = STALE, 1.0
         other = s
         if head.shuffle_ranks:
             other = int(draws.uniform(draws.keyed(head.seed, draws.RANK, job.job_id, s)) * (s + 1))
         slot.by_rank = slots[other].by_rank
         slots[other].by_rank = s
+
+
+@inner
+def _set_demands(w: World, job: SimJob, run: JobRun) -> None:
+    """Gives each slot its power. A measured mean covers waits too, so compute must draw more."""
+    job.busy_share = run.busy_share or _busy_share_alone(w, job)
+    for slot in w.slot[job.first_slot : job.first_slot + job.nodes]:
+        profile, node = w.profile[slot.profile], w.node[slot.node]
+        slot.demand_w = profile.demand_w if math.isnan(run.demand_w) else run.demand_w
+        slot.most_wait_w = node.wait_w
+        slot.includes_waits = profile.includes_waits and (run.is_mean or math.isnan(run.demand_w))
+        if run.is_mean:
+            draw_w = min(slot.demand_w, node.default_w)
+            if not slot.includes_waits:
+                draw_w, slot.most_wait_w = split_mean(
+                    draw_w, job.busy_share, node.wait_w, node.default_w
+                )
+            slot.demand_w = demand_behind(profile.curve, draw_w, node.default_w)
+        slot.default_slowdown = throttle(profile.curve, slot.demand_w, node.default_w)[0]
+
+
+@inner
+def _busy_share_alone(w: World, job: SimJob) -> float:
+    """The share of the time in which a routed job's GPUs compute, if nothing disturbs it."""
+    slowest_s = filling_s = busy_gpu_s = working = 0.0
+    for slot in w.slot[job.first_slot : job.first_slot + job.nodes]:
+        slowest_s, filling_s = max(slowest_s, slot.unit_s), filling_s + slot.bubble * slot.unit_s
+        busy_gpu_s += slot.unit_s * slot.evenness * slot.working
+        working += slot.working
+    alone_s = iteration_s(
+        job_pace_s(job, slowest_s, filling_s), job.burst_s, job.fill_s, job.buckets
+    )
+    return min(1.0, busy_gpu_s / (working * alone_s)) if working else 1.0
 
 
 @inner

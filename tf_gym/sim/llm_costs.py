@@ -38,6 +38,7 @@ class StepConstants(Record):
     """A `StepTimes`, which explains the fields, for compiled code."""
 
     arithmetic_share: float
+    fp8_gain: float
     attention_cost: float
     score_bytes: float
     activation_bytes: float
@@ -51,8 +52,11 @@ class LlmWork(Record):
     """One GPU's part of a microbatch, in all passes through one layer, at peak rates."""
 
     passes: float  # A backward pass counts as two.
-    products_s: float
+    products_s: float  # In 16 bits,
+    fp8_products_s: float  # and in 8, though at the rate of 16.
     flash_s: float
+    context_nvlink_s: float  # Passing keys and values round the GPUs of a sequence, inside a node
+    context_nic_s: float  # and between nodes.
     scores_s: float  # To move one byte for each attention score,
     activations_s: float  # and for each hidden value.
     weights_s: float
@@ -75,13 +79,18 @@ def llm_costs(llm: Llm, gpu: Gpu, fit: StepTimes, node: NodeLinks) -> tuple[LlmC
 
 def llm_work(llm: Llm, gpu: Gpu, node: NodeLinks) -> tuple[LlmWork, LlmCosts]:
     """All that no fitted constant changes. `price` completes the costs."""
-    tokens, passes = llm.micro_batch * llm.seq_len, 4 if llm.recompute == "full" else 3
+    tokens, passes = llm.micro_batch * llm.seq_len / llm.cp, 4 if llm.recompute == "full" else 3
     attention_passes = 3 if llm.recompute == "none" else 4
     flops, memory_bytes_per_s = llm.tp * gpu.tflops * 1e12, llm.tp * gpu.memory_gb_per_s * 1e9
     activation_bytes = _VALUE_BYTES * tokens * llm.hidden
 
     work = blank_record(LlmWork)
-    work.passes, work.products_s = passes, passes * tokens * 2 * llm.layer_weights / flops
+    work.passes, products_s = passes, passes * tokens * 2 * llm.layer_weights / flops
+    # FP8 serves a layer's weight matrices. Attention and the output layer stay in 16 bits.
+    if llm.precision == "fp8" and gpu.fp8:
+        work.fp8_products_s = products_s
+    else:
+        work.products_s = products_s
     pairs = attention_passes * tokens * llm.seq_len
     if llm.flash_attention:
         # It skips the masked half of the scores, and never stores the rest.
@@ -89,6 +98,12 @@ def llm_work(llm: Llm, gpu: Gpu, node: NodeLinks) -> tuple[LlmWork, LlmCosts]:
     else:
         work.products_s += pairs * 4 * llm.hidden / flops
         work.scores_s = pairs * llm.heads / memory_bytes_per_s
+    # Keys and values go round in every pass, and their gradients once.
+    key_bytes = 2 * activation_bytes * (llm.kv_heads or llm.heads) / llm.heads / llm.tp
+    context_bytes = attention_passes * (llm.cp - 1) * key_bytes
+    work.context_nvlink_s = context_bytes / node.nvlink_bytes_per_s * (node.gpus > llm.tp)
+    if llm.tp * llm.cp > node.gpus:
+        work.context_nic_s = context_bytes * min(llm.tp, node.gpus) / node.nic_bytes_per_s
     copies = 1 if llm.sequence_parallel else 1 + (llm.tp - 1) * _UNSPLIT_SHARE
     work.activations_s = passes * copies * tokens * llm.hidden / memory_bytes_per_s
     work.weights_s = _ACCUMULATION_BYTES * llm.layer_weights / memory_bytes_per_s
@@ -102,7 +117,8 @@ def llm_work(llm: Llm, gpu: Gpu, node: NodeLinks) -> tuple[LlmWork, LlmCosts]:
     weights = llm.stage_layers[0] * llm.layer_weights + (1 + (llm.pp == 1)) * llm.embedding_weights
     costs = blank_record(LlmCosts)
     costs.shards, costs.stages, costs.chunks = llm.tp, llm.pp, llm.vp
-    costs.microbatches, costs.sharded = llm.global_batch / llm.micro_batch, llm.sharding == "fsdp"
+    costs.microbatches = llm.cp * llm.global_batch / llm.micro_batch
+    costs.sharded = llm.sharding == "fsdp"
     costs.weight_bytes, costs.activation_bytes = _VALUE_BYTES * weights, activation_bytes
     costs.optimiser_s = _OPTIMISER_BYTES * weights / memory_bytes_per_s
     return work, costs
@@ -113,7 +129,12 @@ def price(
     work: LlmWork, layers: Table[int], fit: StepConstants, costs: LlmCosts, stages_s: Table[float]
 ) -> None:
     """Completes `costs`, and fills `stages_s` for stages with so many `layers`."""
-    layer_s = (work.products_s + fit.attention_cost * work.flash_s) / fit.arithmetic_share
+    products_s = work.products_s + work.fp8_products_s / fit.fp8_gain
+    attention_s = fit.attention_cost * work.flash_s
+    layer_s = (products_s + attention_s) / fit.arithmetic_share
+    # Attention on one part of a sequence hides the arrival of the next.
+    context_s = max(work.context_nvlink_s, work.context_nic_s / fit.nic_share)
+    layer_s += max(0.0, context_s - attention_s / fit.arithmetic_share)
     layer_s += fit.score_bytes * work.scores_s + fit.activation_bytes * work.activations_s
     layer_s += work.weights_s + max(fit.tensor_cost * work.nvlink_s, work.nic_s / fit.nic_share)
     launches_s = work.passes * fit.launch_s

@@ -4,6 +4,8 @@ from tf_gym.compiled.jit import inline, inner
 from tf_gym.sim import llm_timing
 from tf_gym.sim.flows import (
     list_members,
+    ring_form,
+    runs_hook,
     send,
     send_between_groups,
     send_round_groups,
@@ -48,11 +50,14 @@ def route_llm(w: World, job: SimJob) -> None:
     uses = w.use[job.first_use : job.first_use + job.uses]
     llm = w.profile[slots[0].profile].llm
     replicas = llm_timing.replicas(llm, job.gpus)
+    hooked = True
     for between in range(2):
         for stage in range(job.stages if replicas > 1 else 0):
             groups = _choose_stage(w, job, stage)
+            hooked &= runs_hook(w.head.ring_over, groups)
             if not between:
-                send_round_groups(slots, uses, job.gradient_bytes, llm.shards, w.head.ring_over)
+                form = ring_form(w.head.ring_over, groups)
+                send_round_groups(slots, uses, job.gradient_bytes, llm.shards, form)
             elif groups > 1:
                 members = min(groups, replicas)
                 send_between_groups(slots, uses, 2.0 * (members - 1) / members * job.gradient_bytes)
@@ -74,12 +79,12 @@ def route_llm(w: World, job: SimJob) -> None:
     for slot in slots:
         node = w.node[slot.node]
         nic_bytes_per_s, inside = w.link[slot.node].bytes_per_s / node.gpus, node.nvlink_bytes_per_s
-        job.burst_s = max(
-            job.burst_s,
-            llm_timing.burst_s(
-                llm, job.gpus, slot.gpus, nic_bytes_per_s, inside, collective_s, sends_s
-            ),
+        # NCCL's ring takes every replica through NVLink, and the hook only the node's own.
+        ring = min(replicas, slot.gpus / llm.shards) if hooked else replicas
+        burst_s = llm_timing.burst_s(
+            llm, job.gpus, slot.gpus, ring, nic_bytes_per_s, inside, collective_s, sends_s
         )
+        job.burst_s = max(job.burst_s, burst_s)
 
 
 @inline

@@ -2,6 +2,9 @@
 
 Ranks go shard by shard, then replica by replica, then stage by stage. So a stage is a range of the
 job's GPUs. The data degree need not be whole, since a scheduler may resize a job.
+
+GPUs that split a sequence hold the same weights, so each counts as a replica here, and its part of
+a microbatch as a microbatch.
 """
 
 import math
@@ -28,7 +31,7 @@ class LlmCosts(Record):
 
 @inline
 def replicas(llm: LlmCosts, gpus: int) -> float:
-    """The data degree."""
+    """The data degree times the context degree."""
     return gpus / (llm.shards * llm.stages)
 
 
@@ -69,6 +72,7 @@ def burst_s(
     llm: LlmCosts,
     gpus: int,
     widest: int,
+    nvlink_ring: float,
     gpu_bytes_per_s: float,
     nvlink_bytes_per_s: float,
     collective_wire_s: float,
@@ -79,17 +83,30 @@ def burst_s(
     Args:
         llm, gpus: The job.
         widest: The most GPUs that it has on a node.
+        nvlink_ring: The members of the ring that passes through NVLink.
         gpu_bytes_per_s: A GPU's part of its node's NICs.
         nvlink_bytes_per_s: A ring's bus bandwidth inside a node.
         collective_wire_s: The collectives' time on their busiest cable,
         send_wire_s: and the sends'.
     """
-    count, shard_bytes = max(1.0, replicas(llm, gpus)), collective_bytes(llm, gpus) / llm.shards
+    count, shard_bytes = max(1.0, nvlink_ring), collective_bytes(llm, gpus) / llm.shards
     inside_s = ring_s(count, shard_bytes, nvlink_bytes_per_s, 0.0) * (widest > llm.shards)
-    link_bytes_per_s = nvlink_bytes_per_s if widest == gpus else gpu_bytes_per_s * llm.nic_share
-    filling = 1.0 + (llm.stages - 1) * bubble_share(llm, gpus)
-    sends_s = (llm.stages > 1) * 2 * send_bytes(llm, gpus) * filling / link_bytes_per_s
+    sends_s = _sends_s(llm, gpus, widest, gpu_bytes_per_s, nvlink_bytes_per_s)
     return max(inside_s, collective_wire_s) + max(sends_s, send_wire_s)
+
+
+@inline
+def _filling(llm: LlmCosts, gpus: int) -> float:
+    """A step's sends in turn, over those that one stage makes."""
+    return 1.0 + (llm.stages - 1) * bubble_share(llm, gpus)
+
+
+@inline
+def _sends_s(
+    llm: LlmCosts, gpus: int, widest: int, gpu_bytes_per_s: float, nvlink_bytes_per_s: float
+) -> float:
+    link_bytes_per_s = nvlink_bytes_per_s if widest == gpus else gpu_bytes_per_s * llm.nic_share
+    return (llm.stages > 1) * 2 * send_bytes(llm, gpus) * _filling(llm, gpus) / link_bytes_per_s
 
 
 @inner
@@ -101,18 +118,21 @@ def packed_step_s(
     nic_bytes_per_s: float,
     nvlink_bytes_per_s: float,
     ring_over: int,
-) -> tuple[float, float]:
-    """The compute time and the burst of a step alone on the fewest nodes, for `iteration_s`."""
+) -> tuple[float, float, float]:
+    """A step's compute time, burst and buckets, alone on the fewest nodes, for `iteration_s`."""
     slowest_s = total_s = 0.0
     for stage in range(llm.stages):
         stage_s = busy_s(llm, gpus, stages_s[stage])
         slowest_s, total_s = max(slowest_s, stage_s), total_s + stage_s
-    nodes = math.ceil(gpus / llm.stages / node_gpus)
-    members = ring_members(ring_over, nodes, max(1.0, replicas(llm, gpus))) if nodes > 1 else 1.0
+    nodes, ring = math.ceil(gpus / llm.stages / node_gpus), max(1.0, replicas(llm, gpus))
+    members = ring_members(ring_over, nodes, ring) if nodes > 1 else 1.0
     node_bytes = collective_bytes(llm, gpus) * min(1.0, node_gpus / llm.shards)
     wire_s = ring_s(members, node_bytes, nic_bytes_per_s * llm.nic_share, 0.0)
     widest, gpu_bytes_per_s = min(gpus, node_gpus), nic_bytes_per_s / node_gpus
-    return (
-        slowest_s + bubble_share(llm, gpus) * (total_s - slowest_s),
-        burst_s(llm, gpus, widest, gpu_bytes_per_s, nvlink_bytes_per_s, wire_s, 0.0),
-    )
+    whole_s = burst_s(llm, gpus, widest, ring, gpu_bytes_per_s, nvlink_bytes_per_s, wire_s, 0.0)
+    buckets = llm.buckets
+    if llm.chunks > 1 and whole_s > 0:
+        # Once an interleaved pipeline is full, a stage sends one chunk while it computes another.
+        sends_s = _sends_s(llm, gpus, widest, gpu_bytes_per_s, nvlink_bytes_per_s)
+        buckets *= whole_s / (whole_s - sends_s / _filling(llm, gpus))
+    return slowest_s + bubble_share(llm, gpus) * (total_s - slowest_s), whole_s, buckets

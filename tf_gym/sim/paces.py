@@ -3,7 +3,7 @@
 import math
 
 from tf_gym.compiled.jit import inline
-from tf_gym.sim.power import throttle
+from tf_gym.sim.power import split_mean, throttle
 from tf_gym.sim.records import Node, SimJob, Slot
 from tf_gym.sim.state import World
 from tf_gym.sim.timing import iteration_s
@@ -19,15 +19,11 @@ def slowest_pace_s(w: World, job: SimJob) -> float:
     w.head.repaced = True
     for s in range(job.first_slot, job.first_slot + job.nodes):
         slot = w.slot[s]
-        node = w.node[slot.node]
-        limit_w = min(backed_w(node, w.head.backstop), job.max_limit * node.default_w)
+        limit_w = slot_limit_w(w, job, slot, w.head.backstop)
         if limit_w != slot.limit_w:
             slot.limit_w = limit_w
-            if job.resting:
-                slot.slowdown, slot.draw_w = 1.0, node.idle_w
-            else:
-                slot.slowdown, slot.draw_w = slowdown_and_draw(w, slot, limit_w)
-            slot.wait_w = slot.burst_w = min(node.wait_w, slot.draw_w)
+            slot.slowdown, slot.draw_w, slot.wait_w = under_limit(w, job, slot, limit_w)
+            slot.burst_w = slot.wait_w
             if w.head.burst_power_ratio >= 0:
                 slot.burst_w = w.head.burst_power_ratio * slot.draw_w
         slot.pace_s = unthrottled_pace_s(w, job, slot) * slot.slowdown
@@ -43,16 +39,33 @@ def backed_w(node: Node, backstop: float) -> float:
 
 
 @inline
+def slot_limit_w(w: World, job: SimJob, slot: Slot, backstop: float) -> float:
+    """The lowest of the limits on a slot's GPUs: its node's, the site's and its job's own."""
+    node = w.node[slot.node]
+    return min(backed_w(node, backstop), job.max_limit * node.default_w)
+
+
+@inline
 def job_pace_s(job: SimJob, slowest_s: float, filling_s: float) -> float:
     """The slowest slot's time, and the time that the other stages take to fill a pipeline."""
     return slowest_s * (1.0 - job.bubble) + filling_s
 
 
 @inline
-def slowdown_and_draw(w: World, slot: Slot, limit_w: float) -> tuple[float, float]:
-    """A slot's compute time under a limit, over that at the default, and its power."""
+def under_limit(w: World, job: SimJob, slot: Slot, limit_w: float) -> tuple[float, float, float]:
+    """A slot's compute time over that at the default limit, and its power computing and waiting."""
+    if job.resting:
+        idle_w = w.node[slot.node].idle_w
+        return 1.0, idle_w, min(slot.most_wait_w, idle_w)
     slowdown, draw_w = throttle(w.profile[slot.profile].curve, slot.demand_w, limit_w)
-    return slowdown / slot.default_slowdown, draw_w
+    slowdown /= slot.default_slowdown
+    if not slot.includes_waits:
+        return slowdown, draw_w, min(slot.most_wait_w, draw_w)
+    busy = job.busy_share * slowdown
+    draw_w, wait_w = split_mean(
+        draw_w, busy / (busy + 1.0 - job.busy_share), slot.most_wait_w, limit_w
+    )
+    return slowdown, draw_w, wait_w
 
 
 @inline

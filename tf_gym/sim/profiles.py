@@ -19,7 +19,7 @@ def model_profiles(scenario: Scenario, fabric: Fabric) -> tuple[np.ndarray, list
     stages_s: list[float] = []
     for profile, (model, name) in zip(profiles, pairs, strict=True):
         gpu, curve = gpus_of(scenario)[name], curve_of(scenario, model.family, name)
-        profile["demand_w"] = curve.demand_w
+        profile["demand_w"], profile["includes_waits"] = curve.demand_w, curve.includes_waits
         profile["curve"] = tuple(getattr(curve, field) for field in SHAPE)
         if isinstance(model, Llm):
             fit, node = step_times_of(scenario, name), _node_links(scenario, fabric, name)

@@ -3,7 +3,12 @@
 An index of −1 means none. Watts are one GPU's unless noted.
 """
 
-from tf_gym.support.records import Flag, Int32, Record
+from typing import Annotated
+
+import numpy as np
+
+from tf_gym.support.records import Flag, Int32, Record, Table
+from tf_gym.telemetry.commands import WEIGHTS
 from tf_gym.telemetry.totals import JobTotals, Totals
 
 # A job's phase. LEAD is compute before the first bucket, TAIL the pipeline's drain and any stall.
@@ -12,13 +17,18 @@ from tf_gym.telemetry.totals import JobTotals, Totals
 # GONE one is about to be removed.
 LEAD, BURST, TAIL, STEADY, STALLED, DONE, GONE = range(7)
 
+# A traffic class is known by its position in `WEIGHTS`.
+CLASSES = len(WEIGHTS)
+ByClass = Annotated[Table[float], (np.float64, CLASSES)]
+
 
 class Head(Totals):
     """The clock, the sizes of the tables, and the scenario's settings."""
 
     now_s: float
     settled_s: float  # When the totals were last brought up to date.
-    fixed_w: float  # All hosts and switches.
+    fixed_w: float  # What all hosts and switches draw whatever the load.
+    wall_factor: float  # The watts that the cluster draws for each that a GPU does.
     idle_w: float  # All GPUs that do no work.
     next_stop_s: float  # The earliest `stop_s` of any job.
     limits_due_s: float  # When the limits that were asked for take effect.
@@ -33,6 +43,8 @@ class Head(Totals):
     timers: Int32
     queued: Int32
     finished: Flag  # Whether a job has just become `DONE`.
+    classed: Flag  # Whether any job has left the usual traffic class.
+    class_demand: ByClass  # Link sharing's scratch, in bytes a second.
 
     # The site's cap, in the whole cluster's watts. Each is infinite if there is none.
     cap_w: float  # The lowest of this step,
@@ -42,7 +54,6 @@ class Head(Totals):
     latest_cap_s: float  # and if drawn, the latest that this could have been.
     caps_from_s: float  # When the schedule began,
     settled_w: float  # and the mean draw until then.
-    raised_cap_w: float  # The cap, or what GPUs at their minimum may have drawn under it, if more.
     backstop: float  # The limit on all GPUs that holds the cap, over their default.
     caps: int  # Changes so far.
     repaced: Flag  # Whether some job's power has changed since `backstop` was worked out.
@@ -71,7 +82,8 @@ class Head(Totals):
     sensor_noise: float
     phase_cycle_s: float
     sharp_bytes_per_s: float  # A GPU's link when the node's switch adds; 0 if it cannot.
-    largest_w: float  # The most that the cluster can draw.
+    largest_w: float  # The most that the cluster can draw,
+    least_w: float  # and that with every GPU at its minimum limit.
     cap_low: float  # These four are the scenario's `SiteCap`.
     cap_high: float
     cap_mean_s: float  # 0 if no caps are generated.
@@ -125,7 +137,7 @@ class Link(Record):
     bytes_per_s: float
     capacity: float  # The bytes a second that other traffic leaves.
     load: float  # The bytes a second that jobs send.
-    level: float  # The bytes a second that it gives each job's largest flow; infinite if not full.
+    level: ByClass  # The bytes a second that it gives a job's largest flow; infinite if no limit.
     least_load: float  # A load outside these two unsettles it.
     most_load: float
     spell_share: float  # These four are the scenario's `Spells`.
@@ -142,6 +154,7 @@ class Link(Record):
     key: int  # Keys its draws, and its node's. Normally its index.
     first_use: Int32  # Starts the list that `Use.next_on_link` continues.
     turns: Int32  # How often it was settled in round `visit`.
+    full: Flag  # Whether any level is finite.
     slack: Flag  # Whether it cannot limit any job.
     in_spell: Flag
 
@@ -181,6 +194,8 @@ class SimJob(JobTotals):
     bubble: float  # An LLM's `bubble_share`.
     stalled_until_s: float
     waited_s: float  # Time spent only waiting on communication, since `started_s`.
+    busy_gpu_s: float  # Its working GPUs' time at their `draw_w`, since its launch.
+    busy_share: float  # The share of their time that a measured mean power takes that to be.
     stop_s: float  # When the history removes it.
     goal_gpu_s: float  # The work at which it is `DONE`.
     built_s: float  # When `building` is ready.
@@ -205,8 +220,9 @@ class SimJob(JobTotals):
     recent_grouping: int
     older_grouping: int
     phase: Int32
-    weight: Int32  # Of its traffic class,
-    wanted_weight: Int32  # and of that from its next iteration on.
+    traffic_class: Int32
+    weight: Int32  # That class's,
+    wanted_weight: Int32  # and that of its class from its next iteration on.
     model: Int32  # Its position in the scenario's catalogue.
     stages: Int32  # Of an LLM's pipeline; 0 for any other model.
     first_slot: Int32
@@ -233,6 +249,7 @@ class Slot(Record):
     limit_w: float  # The limit for which `slowdown` and the draws were worked out.
     demand_w: float  # The draw while computing at the default limit,
     draw_w: float  # and at this one.
+    most_wait_w: float  # The draw while waiting, where no limit holds it lower.
     wait_w: float  # The draw while waiting for a slower slot,
     burst_w: float  # and for communication.
     working: float  # How many of its GPUs the job uses.
@@ -253,6 +270,7 @@ class Slot(Record):
     first_gpu: Int32  # The lowest rank that it holds.
     ring_gpus: Int32  # Its GPUs in the all-reduce that is being routed.
     profile: Int32
+    includes_waits: Flag  # Whether what its curve gives is a mean over compute and waits.
     next_on_node: Int32
     nic_use: Int32
     rack_use: Int32
@@ -275,7 +293,7 @@ class Use(Record):
     bytes: float
     flows: float  # `bytes` over `largest_flow`.
     per_flow: float  # One over `largest_flow`.
-    largest_flow: float  # In bytes, over its job's weight against the usual one.
+    largest_flow: float  # In bytes.
     ring_flow: float  # The largest flow inside a group.
     ring_bytes: float  # The part of `bytes` inside groups.
     reach_bytes_per_s: float  # The bandwidth that the job could have here alone.
@@ -296,7 +314,8 @@ class SharedUse(Record):
 class LinkCrowd(Record):
     """A link as mean contention sees it."""
 
-    flows: float  # These two are the sums of its uses'.
+    flows: ByClass  # These three are the sums of its uses'.
+    presence: ByClass
     load: float
     s_per_byte: float  # One over its capacity.
 
@@ -305,8 +324,10 @@ class UseCrowd(Record):
     """A use as mean contention sees it."""
 
     flows: float  # How many of its flows another job's burst finds on the link, on average.
+    presence: float  # The chance that such a burst finds it there.
     load: float  # Its mean bytes a second.
     burst_s: float  # Its own burst's length, if only this link held it back.
+    traffic_class: int  # That in which the link counts it.
 
 
 class CapChange(Record):

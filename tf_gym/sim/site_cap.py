@@ -4,6 +4,7 @@ import math
 
 from tf_gym.compiled.jit import inline, inner
 from tf_gym.sim import draws
+from tf_gym.sim.backstop import MARGIN
 from tf_gym.sim.state import World
 
 _SAME_MOMENT_S = 1e-7
@@ -15,7 +16,7 @@ _LEVEL, _TIME = range(2)
 def clear_caps(w: World) -> None:
     """Leaves the cluster uncapped."""
     head = w.head
-    head.cap_w = head.standing_cap_w = head.raised_cap_w = math.inf
+    head.cap_w = head.standing_cap_w = math.inf
     head.next_cap_w = head.next_cap_s = math.inf
     head.backstop, head.caps = 1.0, 0
 
@@ -38,9 +39,7 @@ def enter_step(w: World) -> bool:
     while head.next_cap_s < head.now_s + head.step_s - _SAME_MOMENT_S:
         _take_next(w)
         head.cap_w = min(head.cap_w, head.standing_cap_w)
-    # A cap that had to be raised is worked out afresh.
-    changed = head.raised_cap_w != before_w or head.cap_w != before_w
-    head.raised_cap_w = head.cap_w
+    changed = head.cap_w != before_w
     # An empty cluster has no job to repace, and may still draw more than the cap.
     head.repaced |= changed
     return changed
@@ -88,4 +87,6 @@ def _draw_next(w: World, earliest_s: float) -> None:
     when = draws.uniform(draws.keyed(head.seed, draws.CAP, _TIME, head.caps))
     level = draws.uniform(draws.keyed(head.seed, draws.CAP, _LEVEL, head.caps))
     head.next_cap_s = earliest_s + when * max(0.0, head.latest_cap_s - earliest_s)
-    head.next_cap_w = head.settled_w * (head.cap_low + level * (head.cap_high - head.cap_low))
+    cap_w = head.settled_w * (head.cap_low + level * (head.cap_high - head.cap_low))
+    # Whatever jobs arrive under it, the backstop must be able to hold it.
+    head.next_cap_w = max(cap_w, head.least_w * MARGIN**2)

@@ -8,6 +8,7 @@ import numpy as np
 
 from tf_gym.scenario.catalogues import models_of
 from tf_gym.scenario.llms import Llm
+from tf_gym.scenario.mixes import with_trace_mix
 from tf_gym.scenario.models import MODELS
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.scenario.workload import Workload
@@ -21,6 +22,7 @@ FEWEST_JOBS_TO_THIN = 200
 
 def trace_jobs(trace: Trace, scenario: Scenario, seed: int = 0) -> np.ndarray:
     """A trace as a table of `JOB`s. What it does not state is drawn as for generated jobs."""
+    scenario = with_trace_mix(scenario)
     workload, models = scenario.workload, models_of(scenario)
     warn_of_unknown_models(trace, models)
     rng = np.random.default_rng(seed)
@@ -30,9 +32,11 @@ def trace_jobs(trace: Trace, scenario: Scenario, seed: int = 0) -> np.ndarray:
     known = {name: catalogue.get(_plain(name), -1) for name in set(trace.model)}
     model = np.array([known[name] for name in trace.model])
     tenants = {name: index for index, name in enumerate(sorted(set(trace.tenant) - {""}))}
+    jobs["model"][trace.service] = list(models).index("serving")
     jobs["model"] = np.where(model < 0, jobs["model"], model)
     jobs["tenant"] = [tenants.get(name, -1) for name in trace.tenant]
     jobs["demand_w"] = np.where(np.isnan(trace.mean_power_w), jobs["demand_w"], trace.mean_power_w)
+    jobs["is_mean"] = ~np.isnan(trace.mean_power_w)
     jobs["active_share"], jobs["idle_gpus"] = trace.active_share, trace.idle_gpus
     jobs["time_limit_s"], jobs["service"] = trace.time_limit_s, trace.service
     _replace_unfit_llms(jobs, model >= 0, scenario, rng)

@@ -22,7 +22,9 @@ class Submission(Record):
     gpus: int
     submit_s: float
     duration_s: float  # How long it runs if it is never preempted.
-    demand_w: float  # This and the next two are as in a `JobRun`.
+    demand_w: float  # This and the next four are as in a `JobRun`.
+    is_mean: int
+    busy_share: float
     active_share: float
     idle_gpus: int
     time_limit_s: float  # What its user asked for, NaN if unknown.

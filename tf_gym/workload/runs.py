@@ -17,6 +17,8 @@ class JobRun(Record):
     stop_s: float  # If infinite, it runs until its work is done.
     work_gpu_s: float  # If infinite, it runs until it is stopped.
     demand_w: float  # A GPU's power while computing; NaN for the model's own.
+    is_mean: int  # 1 if that is instead a measured mean, over compute and waits together.
+    busy_share: float  # The share of the time in which it computed then; 0 if unknown.
     active_share: float  # The share of the time in which it uses its GPUs.
     idle_gpus: int  # GPUs that it holds and never uses.
     moved: int  # 1 if it carries on a run of the same job that stops as it starts.
@@ -33,12 +35,14 @@ class Piece(Record):
 
 
 RUN, PIECE = JobRun.dtype, Piece.dtype
+# What a run takes over from its job unchanged.
+RUN_FIELDS = ("model", "gpus", "demand_w", "is_mean", "busy_share", "active_share", "idle_gpus")
 
 
 def runs_of(jobs: np.ndarray) -> np.ndarray:
     """A run for each of a table of `JOB`s, named by its position, with no time or place yet."""
     runs = np.zeros(len(jobs), RUN)
-    for name in ("model", "gpus", "demand_w", "active_share", "idle_gpus"):
+    for name in RUN_FIELDS:
         runs[name] = jobs[name]
     runs["job_id"], runs["stop_s"] = np.arange(len(jobs)), np.inf
     return runs

@@ -44,5 +44,5 @@ def test_a_trace_s_job_takes_its_recorded_time_at_its_own_size(tmp_path):
 def test_the_other_jobs_leave_out_the_job_s_own_model():
     problem = simulated_problem(load_scenario(QUIET), Job("gpt2", "gpt2"), 0, [2], [300])
     others = [sweep.runs[0].runtime_s for sweep in problem.other_jobs()]
-    assert len(others) == len(MODELS) - 1
+    assert len(others) == len(MODELS) - 2
     assert problem.measure(0).runtime_s not in others

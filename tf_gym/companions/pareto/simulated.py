@@ -86,7 +86,9 @@ def simulated_problem(
     def other_jobs() -> list[Sweep]:
         rng = np.random.default_rng(seed)
         sweeps = []
-        for model in (model for model in (*MODELS, *scenario.models) if model != job.model):
+        for model in (
+            model for model in (*MODELS, *scenario.models) if model not in (job.model, "serving")
+        ):
             sample = rng.permutation(settings)[:RUNS_PER_OTHER_JOB]
             runs = [run_job(scenario, Job(model, model), *setting, seed=seed) for setting in sample]
             sweeps.append(Sweep(sample, runs))
@@ -129,7 +131,7 @@ def run_job(scenario: Scenario, job: Job, nodes: float, limit_w: float, *, seed:
     shared_w = simulator.world.head["fixed_w"] * gpus / scenario.cluster.gpus
     return Run(
         runtime_s=float(job.batches / batches_per_s.mean()),
-        power_w=float(power_w.mean() + shared_w),
+        power_w=float(power_w.mean() * simulator.world.head["wall_factor"] + shared_w),
         telemetry=np.column_stack(telemetry),
     )
 

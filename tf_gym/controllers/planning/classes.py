@@ -12,7 +12,7 @@ from tf_gym.controllers.planning.forecast import (
     start_list,
 )
 from tf_gym.controllers.planning.groupings import LEAST_GAIN_W, listed_change_w, refresh
-from tf_gym.sim.flows import take_weight
+from tf_gym.sim.control import take_class
 from tf_gym.sim.records import SimJob
 from tf_gym.sim.state import World
 from tf_gym.tasks.site.actions import CLASS, CLASS_VALUES, NODE_ACTIONS
@@ -23,7 +23,7 @@ from tf_gym.telemetry.commands import POD_GROUP, WEIGHTS
 def reweigh(w: World, job: SimJob, weight: int) -> None:
     """Gives a job a class at once."""
     job.wanted_weight = weight
-    take_weight(job, w.use)
+    take_class(w, job)
 
 
 @inner

@@ -8,11 +8,20 @@ on the links, so its cost does not grow with the cluster.
 
 from tf_gym.compiled.jit import inline, inner
 from tf_gym.compiled.tables import in_kernels
-from tf_gym.sim.averaged.contention import BUNCHING, OTHER_LINKS, delays_s, spare_share, take_turn
-from tf_gym.sim.records import LinkCrowd, SimJob, Use, UseCrowd
+from tf_gym.sim.averaged.contention import (
+    BUNCHING,
+    OTHER_LINKS,
+    delays_s,
+    own_class_bytes,
+    rivals,
+    spare_share,
+    take_turn,
+)
+from tf_gym.sim.records import CLASSES, ByClass, LinkCrowd, SimJob, Use, UseCrowd
 from tf_gym.sim.state import World
 from tf_gym.sim.timing import iteration_s
 from tf_gym.support.records import Flag, Int32, Record, Table, Tables
+from tf_gym.telemetry.commands import WEIGHTS
 
 # Power targets tried, evenly spaced from −1 to 1.
 LEVELS = 17
@@ -69,23 +78,29 @@ class Flow(Record):
     kept_burst_s: float
 
 
-class Priced(Record):
-    """What a search adds to a link's crowd, and to a use's, which holds its own job's part."""
+class PricedLink(LinkCrowd):
+    """One link under one pattern. Its prices are the sums of its uses'."""
 
-    flow_price_w: float  # What one more flow on the link would cost,
-    byte_price_j: float  # and one more byte of load.
-    kept_flows: float  # As they were before a move.
+    flow_price_w: ByClass
+    rival_price_w: ByClass
+    byte_price_j: float
+    kept_flows: ByClass  # As they were before a move.
+    kept_presence: ByClass
     kept_load: float
 
 
-class PricedLink(LinkCrowd, Priced):
-    """One link under one pattern."""
-
-
-class PricedUse(UseCrowd, Priced):
+class PricedUse(UseCrowd):
     """One use under one pattern."""
 
+    flow_price_w: float  # What one more flow of its class on the link would cost its job,
+    rival_price_w: float  # and the presence of one more unit of other classes' weight,
+    byte_price_j: float  # and one more byte of load.
+    priced_class: int  # That in which the link counts those.
+    kept_flows: float  # As they were before a move.
+    kept_presence: float
+    kept_load: float
     kept_burst_s: float
+    kept_class: int
 
 
 class NodePlan(Record):
@@ -161,7 +176,9 @@ def relax(w: World, p: Plan, rounds: int) -> None:
             for i in range(p.head.listed):
                 j = p.listed[i]
                 flow = p.flow[j * p.head.patterns + k]
-                flow.burst_s = take_turn(w.job[j], p.job[j].pace_s, w.use, uses, links)
+                flow.burst_s = take_turn(
+                    w.job[j], p.job[j].pace_s, w.use, uses, links, w.head.classed
+                )
 
 
 @inner
@@ -175,19 +192,25 @@ def keep_flows(w: World, p: Plan, restore: bool) -> None:
             for u in range(job.first_use, job.first_use + job.uses):
                 use, link = uses[u], links[w.use[u].link]
                 if restore:
-                    use.flows, use.load, use.burst_s = (
-                        use.kept_flows,
-                        use.kept_load,
-                        use.kept_burst_s,
-                    )
-                    link.flows, link.load = link.kept_flows, link.kept_load
+                    _restore(use, link)
                 else:
-                    use.kept_flows, use.kept_load, use.kept_burst_s = (
-                        use.flows,
-                        use.load,
-                        use.burst_s,
-                    )
-                    link.kept_flows, link.kept_load = link.flows, link.load
+                    _keep(use, link)
+
+
+@inline
+def _keep(use: PricedUse, link: PricedLink) -> None:
+    use.kept_flows, use.kept_presence, use.kept_load = use.flows, use.presence, use.load
+    use.kept_burst_s, use.kept_class, link.kept_load = use.burst_s, use.traffic_class, link.load
+    for k in range(CLASSES):
+        link.kept_flows[k], link.kept_presence[k] = link.flows[k], link.presence[k]
+
+
+@inline
+def _restore(use: PricedUse, link: PricedLink) -> None:
+    use.flows, use.presence, use.load = use.kept_flows, use.kept_presence, use.kept_load
+    use.burst_s, use.traffic_class, link.load = use.kept_burst_s, use.kept_class, link.kept_load
+    for k in range(CLASSES):
+        link.flows[k], link.presence[k] = link.kept_flows[k], link.kept_presence[k]
 
 
 @inner
@@ -200,10 +223,30 @@ def unlisted_change_w(w: World, p: Plan) -> float:
             job = w.job[p.listed[i]]
             for u in range(job.first_use, job.first_use + job.uses):
                 use, link = uses[u], links[w.use[u].link]
-                total += link.flow_price_w * (use.flows - use.kept_flows)
+                priced = use.priced_class
+                # What this use's change costs all jobs, less what the link's costs its own.
+                total += link.flow_price_w[use.traffic_class] * (use.flows - use.kept_flows)
                 total += link.byte_price_j * (use.load - use.kept_load)
-                total -= use.flow_price_w * (link.flows - link.kept_flows)
+                total -= use.flow_price_w * (link.flows[priced] - link.kept_flows[priced])
                 total -= use.byte_price_j * (link.load - link.kept_load)
+                if w.head.classed:
+                    total += _class_change_w(use, link)
+    return total
+
+
+@inline
+def _class_change_w(use: PricedUse, link: PricedLink) -> float:
+    """The same for what classes add: a use's move to another, and each one's presence."""
+    now, before = use.traffic_class, use.kept_class
+    total = (link.flow_price_w[now] - link.flow_price_w[before]) * use.kept_flows
+    for k in range(CLASSES):
+        # A class that is always present takes no more for having more jobs.
+        if link.kept_presence[k] < 1:
+            ours = (k == now) * use.presence - (k == before) * use.kept_presence
+            for other in range(CLASSES):
+                total += (other != k) * link.rival_price_w[other] * WEIGHTS[k] * ours
+            change = link.presence[k] - link.kept_presence[k]
+            total -= (k != use.priced_class) * use.rival_price_w * WEIGHTS[k] * change
     return total
 
 
@@ -234,20 +277,29 @@ def price_listed(w: World, p: Plan) -> None:
                 near = uses[u].burst_s / burst_s
                 # A link that is nearly the job's worst may well become it.
                 weight = near**3 * (OTHER_LINKS + (1.0 - OTHER_LINKS) * near**6)
-                _set_prices(w.use[u], uses[u], links[w.use[u].link], watts_per_s * weight)
+                _set_prices(w, w.use[u], uses[u], links[w.use[u].link], watts_per_s * weight)
 
 
 @inline
-def _set_prices(use: Use, ours: PricedUse, link: PricedLink, watts_per_s: float) -> None:
+def _set_prices(w: World, use: Use, ours: PricedUse, link: PricedLink, watts_per_s: float) -> None:
     """Prices whichever of the two delays holds, given what a second of delay on the link costs."""
-    by_flows_s, by_load_s = delays_s(use, ours, link)
+    by_flows_s, by_load_s = delays_s(use, ours, link, w.head.classed)
     per_byte_w, spare = watts_per_s * link.s_per_byte, spare_share(ours, link)
-    flow_price_w = per_byte_w * use.largest_flow * (by_flows_s < by_load_s)
+    k, by_flows = ours.traffic_class, by_flows_s < by_load_s
+    flow_price_w = per_byte_w * use.largest_flow * by_flows * (1.0 + rivals(link, k))
+    class_bytes = use.bytes + own_class_bytes(use, ours, link)
+    rival_price_w = per_byte_w * class_bytes * by_flows / WEIGHTS[k]
     byte_price_j = per_byte_w * BUNCHING * use.bytes * link.s_per_byte / (spare * spare)
-    byte_price_j *= by_flows_s >= by_load_s
-    link.flow_price_w += flow_price_w - ours.flow_price_w
+    byte_price_j *= not by_flows
+    if ours.priced_class != k:
+        link.flow_price_w[ours.priced_class] -= ours.flow_price_w
+        link.rival_price_w[ours.priced_class] -= ours.rival_price_w
+        ours.flow_price_w, ours.rival_price_w, ours.priced_class = 0.0, 0.0, k
+    link.flow_price_w[k] += flow_price_w - ours.flow_price_w
+    link.rival_price_w[k] += rival_price_w - ours.rival_price_w
     link.byte_price_j += byte_price_j - ours.byte_price_j
-    ours.flow_price_w, ours.byte_price_j = flow_price_w, byte_price_j
+    ours.flow_price_w, ours.rival_price_w = flow_price_w, rival_price_w
+    ours.byte_price_j = byte_price_j
 
 
 @inline
@@ -261,11 +313,11 @@ def mean_rate(w: World, p: Plan, j: int) -> float:
 
 @inline
 def power_w(w: World, p: Plan, j: int, rate: float) -> float:
-    """What a job's GPUs draw at `rate` iterations a second."""
+    """What a job's GPUs draw at `rate` iterations a second, with what that adds to their hosts."""
     plan = p.job[j]
     computing = plan.pace_s * rate
     gpus_w = plan.busy_j * rate + plan.wait_w * computing + plan.burst_w * (1.0 - computing)
-    return gpus_w * w.job[j].gpu_share
+    return gpus_w * w.job[j].gpu_share * w.head.wall_factor
 
 
 @inline

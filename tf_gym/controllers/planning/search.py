@@ -29,6 +29,8 @@ from tf_gym.controllers.planning.limits import (
 )
 from tf_gym.controllers.planning.sandbox import Sandbox, fill, sandbox_for
 from tf_gym.sim import draws
+from tf_gym.sim.averaged.contention import clear_link, clear_use
+from tf_gym.sim.records import CLASSES
 from tf_gym.sim.state import World
 from tf_gym.tasks.site.actions import voted_weight
 from tf_gym.tasks.v0.actions import NODE_ACTIONS, POWER, likeliest_fit
@@ -195,8 +197,10 @@ def _expect_traffic(w: World, p: Plan) -> None:
             usual = busy * (link.spell_low + part * (link.spell_high - link.spell_low))
             taken = (link.strength if p.head.sees_present else usual) * (index >= len(w.node))
             crowd = p.link[k * len(w.link) + index]
-            crowd.s_per_byte = 1.0 / (link.bytes_per_s * (1.0 - taken))
-            crowd.flows = crowd.load = crowd.flow_price_w = crowd.byte_price_j = 0.0
+            clear_link(crowd, link.bytes_per_s * (1.0 - taken))
+            crowd.byte_price_j = 0.0
+            for c in range(CLASSES):
+                crowd.flow_price_w[c] = crowd.rival_price_w[c] = 0.0
         if not p.head.sees_present:
             link.strength = 0.0
 
@@ -217,7 +221,8 @@ def _start_from(box: Sandbox, p: Plan, action: np.ndarray) -> None:
         p.job[j].static_rate = 0.0
     for u in range(w.head.uses * p.head.patterns):
         use = p.use[u]
-        use.flows = use.load = use.flow_price_w = use.byte_price_j = 0.0
+        clear_use(use)
+        use.flow_price_w = use.rival_price_w = use.byte_price_j = 0.0
     for stage in range(2):
         for j in range(w.head.jobs):
             voted = stage and w.head.grouping_lever and p.head.width > NODE_ACTIONS
@@ -248,7 +253,7 @@ def _converge(w: World, p: Plan, rounds: int) -> None:
     if w.head.cap_w < math.inf:
         marginal = follow_backstop(w, p)
         relax(w, p, 2)
-    cluster_w, work = w.head.fixed_w + w.head.idle_w, 1e-12
+    cluster_w, work = w.head.fixed_w + w.head.idle_w * w.head.wall_factor, 1e-12
     for j in range(w.head.jobs):
         rate = mean_rate(w, p, j)
         cluster_w += power_w(w, p, j, rate)

@@ -9,13 +9,12 @@ import math
 
 from tf_gym.compiled.jit import inline, inner
 from tf_gym.sim.accounts import book_traffic
-from tf_gym.sim.averaged.contention import take_turn
+from tf_gym.sim.averaged.contention import clear_link, clear_use, take_turn
 from tf_gym.sim.averaged.progress import hold_cap, move_on, repace, set_rate, settle, settle_all
 from tf_gym.sim.balance import balance_batches
 from tf_gym.sim.collectives import route
-from tf_gym.sim.control import take_limits
+from tf_gym.sim.control import take_class, take_limits
 from tf_gym.sim.disturbances import flip_rests, flip_spell
-from tf_gym.sim.flows import take_weight
 from tf_gym.sim.groupings import NONE, finish_build, take_wanted
 from tf_gym.sim.records import DONE, STALLED, STEADY, SimJob
 from tf_gym.sim.state import World
@@ -132,7 +131,7 @@ def _between_iterations(w: World, job: SimJob) -> bool:
             book_traffic(w, job)
             route(w, job)
             w.head.unsolved = True
-        w.head.unsolved |= take_weight(job, w.use)
+        w.head.unsolved |= take_class(w, job)
         job.asked = job.building != NONE
         if w.head.balance_batches:
             balance_batches(w, job)
@@ -147,17 +146,16 @@ def _solve(w: World, everyone: bool) -> None:
     head = w.head
     if head.cold:
         for index in range(len(w.link)):
-            crowd = w.link_crowd[index]
-            crowd.flows, crowd.load, crowd.s_per_byte = 0.0, 0.0, 1.0 / w.link[index].capacity
+            clear_link(w.link_crowd[index], w.link[index].capacity)
         for u in range(head.uses):
-            w.use_crowd[u].flows = w.use_crowd[u].load = 0.0
+            clear_use(w.use_crowd[u])
     for _ in range(_COLD_ROUNDS if head.cold else _ROUNDS):
         head.unsolved = not everyone
         for j in range(head.jobs):
             job = w.job[j]
             if job.nodes > 1 and job.phase == STEADY and (everyone or job.rerouted):
                 job.rerouted = False
-                burst_s = take_turn(job, job.pace_s, w.use, w.use_crowd, w.link_crowd)
+                burst_s = take_turn(job, job.pace_s, w.use, w.use_crowd, w.link_crowd, head.classed)
                 rate = 1.0 / iteration_s(job.pace_s, burst_s, job.fill_s, job.buckets)
                 head.unsolved |= abs(rate - job.rate) > _SETTLED * rate
                 set_rate(w, job, rate)

@@ -7,14 +7,13 @@ from tf_gym.sim import draws
 from tf_gym.sim.accounts import book_traffic
 from tf_gym.sim.balance import balance_batches
 from tf_gym.sim.collectives import route
-from tf_gym.sim.control import follow, take_limits
+from tf_gym.sim.control import follow, take_class, take_limits
 from tf_gym.sim.disturbances import flip_rests, flip_spell
 from tf_gym.sim.exact.accounts import count_compute, settle, settle_all
 from tf_gym.sim.exact.pacing import hold_cap, repace
 from tf_gym.sim.exact.sharing import reshare, touch, touch_link, watch
 from tf_gym.sim.exact.slack_links import review
 from tf_gym.sim.exact.timers import FIRST, schedule_job, set_timer
-from tf_gym.sim.flows import take_weight
 from tf_gym.sim.groupings import finish_build, take_wanted
 from tf_gym.sim.records import BURST, DONE, LEAD, STALLED, STEADY, TAIL, SimJob
 from tf_gym.sim.state import World
@@ -104,7 +103,7 @@ def _end_iteration(w: World, j: int) -> None:
     if job.racks > 1 and take_wanted(job, w.slot[job.first_slot : job.first_slot + job.nodes]):
         book_traffic(w, job)
         route(w, job)
-    take_weight(job, w.use)
+    take_class(w, job)
     begin_iteration(w, job)
     schedule_job(w, j, job.due_s)
     if w.head.balance_batches or job.flip_s <= now_s:
@@ -142,7 +141,7 @@ def _end_stall(w: World, j: int) -> None:
     settle(w, job)
     job.phase = STEADY
     if job.nodes > 1:
-        take_weight(job, w.use)
+        take_class(w, job)
         begin_iteration(w, job)
         schedule_job(w, j, job.due_s)
     flip_rests(w, job, w.head.now_s)

@@ -1,10 +1,10 @@
-"""Link sharing: max-min fair by flow, with each job's flows advancing together.
+"""Link sharing: max-min fair among traffic classes by weight, and inside each class by flow.
 
-A bursting job has one rate. A full link has a *level*: the bandwidth that it gives the largest flow
-of each job, whose smaller flows keep in proportion. A job runs at the lowest level on its links, or
-as fast as it wants. An event unsettles the links of the jobs concerned. Each finds the level that
-just fills it, which may unsettle others, so the work spreads only as far as rates change: `touch`
-the jobs concerned, then `reshare`.
+A bursting job has one rate, since its flows advance together. A full link has a *level* for each
+class: the bandwidth that it gives the largest flow of each job, whose smaller flows keep in
+proportion. A job runs at the lowest level on its links, or as fast as it wants. An event unsettles
+the links of the jobs concerned. Each finds the levels that just fill it, which may unsettle others,
+so the work spreads only as far as rates change: `touch` the jobs concerned, then `reshare`.
 
 Much of a step is spent here, on conditions that no processor can foresee, so the loops `pick`
 instead of branching wherever both outcomes are common.
@@ -15,15 +15,17 @@ import math
 from tf_gym.compiled.branchless import pick
 from tf_gym.compiled.jit import inline, inner
 from tf_gym.sim.exact.timers import schedule_job
-from tf_gym.sim.records import BURST, Link, SimJob
+from tf_gym.sim.indexing import set_level
+from tf_gym.sim.records import BURST, CLASSES, Link, SimJob
 from tf_gym.sim.state import World
+from tf_gym.telemetry.commands import WEIGHTS
 
 # A link whose load is between these shares of its capacity is just full.
 _FULL, _OVERLOAD = 1 - 1e-9, 1 + 1e-10
 # Jobs with unequal flows can pass bandwidth round a circle of links. After this many turns in one
 # event a link's level may only fall, which ends it; what is left over goes at the next event.
 _MOST_TURNS = 8
-NO_LINK = -1
+NO_LINK = _ANY_CLASS = -1
 
 
 @inline
@@ -63,7 +65,7 @@ def watch(link: Link) -> None:
 @inline
 def _settled_loads(link: Link) -> tuple[float, float]:
     """The least and the most: a link must not be overloaded, and must be full if it limits jobs."""
-    return pick(link.level < math.inf, link.capacity * _FULL, -math.inf), link.capacity * _OVERLOAD
+    return pick(link.full != 0, link.capacity * _FULL, -math.inf), link.capacity * _OVERLOAD
 
 
 @inner
@@ -102,7 +104,7 @@ def _fair_rate(w: World, job: SimJob) -> tuple[float, int]:
     rate, bottleneck = math.inf, NO_LINK
     for i in range(job.first_use, job.first_use + job.shared_uses):
         shared = w.shared[i]
-        share = w.link[shared.link].level * shared.per_flow
+        share = w.link[shared.link].level[job.traffic_class] * shared.per_flow
         bottleneck = pick(share < rate, shared.link, bottleneck)
         rate = min(rate, share)
     return min(want, rate), pick(rate < want, bottleneck, NO_LINK)
@@ -129,16 +131,17 @@ def _is_unsettled(w: World, link: Link) -> bool:
     turns = pick(link.visit == w.head.visit, link.turns, 0)
     link.visit, link.turns = w.head.visit, turns + 1
     least, most = _settled_loads(link)
-    off = (link.load > most) | (link.load < least)
-    return off & ((turns < _MOST_TURNS) | (link.load > link.capacity))
+    # If one class has gained what another has lost, the load is as it was but the shares are not.
+    shifted = (w.head.classed != 0) & (link.full != 0)
+    return (link.load > most) | (((link.load < least) | shifted) & (turns < _MOST_TURNS))
 
 
 @inline
 def _settle_link(w: World, index: int, listed: int) -> int:
-    """Sets the level that fills a link, given what its jobs could get from their other links."""
+    """Sets the levels that fill a link, given what its jobs could get from their other links."""
     link = w.link[index]
-    link.level = math.inf
-    count, demand, flows = 0, 0.0, 0.0
+    set_level(link, math.inf)
+    count, classes, demand, flows = 0, 0, 0.0, 0.0
     u = link.first_use
     while u >= 0:
         use, claim = w.use[u], w.queue[count]
@@ -148,16 +151,20 @@ def _settle_link(w: World, index: int, listed: int) -> int:
             most, job.bottleneck = _fair_rate(w, job)
         claim.use, claim.most = u, most
         count += most > 0
+        classes |= (most > 0) << job.traffic_class
         demand += most * use.bytes
         flows += (most > 0) * use.flows
         u = use.next_on_link
     if demand > link.capacity * _OVERLOAD:
-        link.level = _filling_level(w, link.capacity, count, flows)
+        if classes & (classes - 1):
+            _share_by_class(w, link, count)
+        else:
+            set_level(link, _filling_level(w, link.capacity, count, flows, _ANY_CLASS))
     for c in range(count):
         claim = w.queue[c]
         use = w.use[claim.use]
         job = w.job[use.job]
-        share = link.level * use.per_flow
+        share = link.level[job.traffic_class] * use.per_flow
         job.bottleneck = pick(share < claim.most, index, job.bottleneck)
         if min(share, claim.most) != job.fair_rate:
             touch(w, use.job)
@@ -165,17 +172,45 @@ def _settle_link(w: World, index: int, listed: int) -> int:
     return listed
 
 
+@inner
+def _share_by_class(w: World, link: Link, count: int) -> None:
+    """Divides a full link among classes by weight, and then each class's part among its flows."""
+    demand = w.head.class_demand
+    for k in range(CLASSES):
+        demand[k] = 0.0
+    for c in range(count):
+        use = w.use[w.queue[c].use]
+        demand[w.job[use.job].traffic_class] += w.queue[c].most * use.bytes
+    # What a class cannot use goes to the others. Each round contents one more, or changes nothing.
+    per_weight = 0.0
+    for _ in range(CLASSES):
+        spare, weights = link.capacity, 0.0
+        for k in range(CLASSES):
+            content = demand[k] <= per_weight * WEIGHTS[k]
+            spare -= content * demand[k]
+            weights += (not content) * WEIGHTS[k]
+        per_weight = spare / weights
+    link.full = True
+    for k in range(CLASSES):
+        if demand[k] > per_weight * WEIGHTS[k]:
+            link.level[k] = _filling_level(w, per_weight * WEIGHTS[k], count, math.inf, k)
+
+
 @inline
-def _filling_level(w: World, capacity: float, count: int, flows: float) -> float:
-    """Water-filling: what some claims cannot use raises the level for the rest."""
+def _filling_level(w: World, capacity: float, count: int, flows: float, only: int) -> float:
+    """Water-filling: what some claims cannot use raises the level for the rest.
+
+    It counts the claims of the class `only`, which have at most so many `flows`.
+    """
     level = capacity / flows
     while True:
         spare, flows = capacity, 0.0
         for c in range(count):
             most, use = w.queue[c].most, w.use[w.queue[c].use]
-            content = most < level * use.per_flow
-            spare -= content * most * use.bytes
-            flows += (not content) * use.flows
+            if only == _ANY_CLASS or w.job[use.job].traffic_class == only:
+                content = most < level * use.per_flow
+                spare -= content * most * use.bytes
+                flows += (not content) * use.flows
         if not spare > level * flows * (1 + 1e-14):
             return level
         level = spare / flows

@@ -8,6 +8,7 @@ import math
 
 from tf_gym.compiled.jit import inline, inner
 from tf_gym.sim.exact.sharing import touch_link, watch
+from tf_gym.sim.indexing import set_level
 from tf_gym.sim.records import SimJob
 from tf_gym.sim.state import World
 
@@ -30,7 +31,8 @@ def review(w: World, job: SimJob) -> None:
         link = w.link[w.use[ours].link]
         if link.slack == _is_slack(w, w.use[ours].link):
             continue
-        link.slack, link.load, link.level = not link.slack, 0.0, math.inf
+        link.slack, link.load = not link.slack, 0.0
+        set_level(link, math.inf)
         watch(link)
         u = link.first_use
         while u >= 0:
