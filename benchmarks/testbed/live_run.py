@@ -147,7 +147,7 @@ def _train_plainly(iterations: int, model: torch.nn.Module) -> tuple[list[float]
 def _train_attached(
     seconds: float, began_s: c_double, last: c_int, model: torch.nn.Module
 ) -> tuple[list[float], list[float]]:
-    attachment, ends_s, losses = attach(model, name="layers"), [], []
+    attachment, ends_s, losses = attach(model, name="layers", node=str(dist.get_rank())), [], []
     first = dist.get_rank() == 0
     for iteration, loss in enumerate(training(model, _WIDTH), 1):
         ends_s.append(time.monotonic())

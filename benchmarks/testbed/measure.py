@@ -62,7 +62,7 @@ def _rank(case: Case, index: int, rank: int, folder: Path, log: _Log) -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = INTERFACE
     torch.set_num_threads(1)
     dist.init_process_group("gloo", (folder / str(index)).as_uri(), rank=rank, world_size=size)
-    state = MicroClusterState(job.groups)
+    state = MicroClusterState(job.groups, nodes=[[rank] for rank in range(size)])
     gradient = torch.full((case.gradient_bytes // 4,), float(rank))
     for round_ in range(_MAX_ROUNDS):
         for future in [

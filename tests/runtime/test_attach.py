@@ -3,6 +3,7 @@
 import copy
 import os
 import tempfile
+import threading
 import time
 from contextlib import contextmanager
 from unittest import mock
@@ -16,7 +17,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from tf_gym.live import transport
 from tf_gym.live.demo_job import new_model, training
-from tf_gym.runtime import attach
+from tf_gym.runtime import MicroClusterState, attach
 from tf_gym.telemetry.messages import SOCKET_NAME, Grouping, JobOrder, RankReport
 
 
@@ -85,17 +86,17 @@ def train_with_no_agent(rank):
     model = DistributedDataParallel(nn.Linear(1, 1, bias=False))
     with tempfile.TemporaryDirectory() as folder:
         attachment = attach(model, agent=folder)
-        assert attachment._state._timeout == dist.default_pg_timeout
+        assert attachment._averager._timeout == dist.default_pg_timeout
         with mock.patch.object(dist, "batch_isend_irecv", side_effect=AssertionError):
             assert [gradient(model, 2 * rank) for _ in range(5)] == [1] * 5
+        assert not model._comm_hooks
         assert gradient(copy.deepcopy(model), 4 * rank) == 2
         with model.join(divide_by_initial_world_size=False):
             seen = [gradient(model, 2 + 2 * rank) for _ in range(2 + 2 * rank)]
         assert seen == [3, 3, 4, 4][: len(seen)]
         attachment.close()
         attachment.close()
-    with pytest.raises(RuntimeError, match="closed"):
-        gradient(model, 1)
+    assert gradient(model, 2 * rank) == 1
 
 
 def test_with_no_agent_a_job_uses_its_backends_all_reduce_and_can_join(on_ranks):
@@ -103,8 +104,20 @@ def test_with_no_agent_a_job_uses_its_backends_all_reduce_and_can_join(on_ranks)
 
 
 def attach_what_cannot_be(rank):
-    with pytest.raises(TypeError, match="Wrap the model"):
-        attach(nn.Linear(1, 1))
+    with pytest.raises(TypeError, match="not a str"):
+        attach("model")
+    threads = threading.active_count()
+    with pytest.raises(ValueError, match="fully_shard"):
+        attach(nn.Linear(1, 1), replicas=dist.group.WORLD)
+    built_in = DistributedDataParallel(nn.Linear(1, 1))
+    built_in._register_builtin_comm_hook(dist.BuiltinCommHookType.FP16_COMPRESS)
+    with pytest.raises(ValueError, match="already has a communication hook"):
+        attach(built_in)
+    with torch._dynamo.config.patch(optimize_ddp="python_reducer"):
+        for start in attach, lambda _: MicroClusterState([[0]]):
+            with pytest.raises(ValueError, match="python_reducer"):
+                start(DistributedDataParallel(nn.Linear(1, 1)))
+    assert (threading.active_count(), dist.get_pg_count()) == (threads, 1)
     with pytest.raises(ValueError, match="sparse=False"):
         attach(DistributedDataParallel(nn.Embedding(2, 2, sparse=True)))
     model = DistributedDataParallel(nn.Linear(1, 1))

@@ -5,7 +5,9 @@ import random
 import threading
 import time
 from collections import Counter
+from contextlib import nullcontext
 from datetime import timedelta
+from functools import partial
 from itertools import pairwise
 from unittest import mock
 
@@ -15,7 +17,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from tf_gym.runtime import MicroClusterState, micro_cluster_hook
+from tf_gym.runtime import MicroClusterState, averager, micro_cluster_hook
 
 
 def random_partition(rng):
@@ -37,10 +39,12 @@ def plain_and_hooked(state, **options):
     return plain, hooked
 
 
-def train_beside_plain_ddp(rank):
+def train_beside_plain_ddp(rank, as_nccl):
     size = dist.get_world_size()
     rng = random.Random(size)
-    state = MicroClusterState([range(size)], max_warm=2)
+    # Gloo's own collectives send too much, but add as NCCL's do.
+    with mock.patch.object(averager, "backend_for", return_value=None if as_nccl else "gloo"):
+        state = MicroClusterState([range(size)], random_partition(rng), max_warm=2)
     models = plain_and_hooked(state, gradient_as_bucket_view=size % 2 == 0)
     optimizers = [torch.optim.SGD(model.parameters(), lr=0.1) for model in models]
     inputs = torch.randn(32, 7, generator=torch.Generator().manual_seed(rank))
@@ -49,9 +53,12 @@ def train_beside_plain_ddp(rank):
         for step in range(18):
             if step % 3 == 2:
                 state.regroup(random_partition(rng))
+            for model, optimizer in zip(models, optimizers, strict=True):
+                optimizer.zero_grad()
+                with model.no_sync() if step % 2 else nullcontext():
+                    (model(inputs[:4]).square().mean() / 100).backward()
             losses = [(model(inputs) - inputs[:, :1]).square().mean() for model in models]
             for loss, optimizer in zip(losses, optimizers, strict=True):
-                optimizer.zero_grad()
                 loss.backward()
                 optimizer.step()
             plain, hooked = ([p.grad for p in model.parameters()] for model in models)
@@ -64,14 +71,14 @@ def train_beside_plain_ddp(rank):
     assert any(length % 2 for length in lengths)
 
 
-@pytest.mark.parametrize("world_size", [2, 3, 4, 5, 6])
-def test_training_matches_plain_ddp_through_regroupings(on_ranks, world_size):
-    on_ranks(world_size, train_beside_plain_ddp)
+@pytest.mark.parametrize(("world_size", "as_nccl"), [(2, 0), (3, 1), (5, 0), (6, 1)])
+def test_training_matches_plain_ddp_through_regroupings(on_ranks, world_size, as_nccl):
+    on_ranks(world_size, partial(train_beside_plain_ddp, as_nccl=as_nccl))
 
 
 def average_awkward_buckets(rank):
     rng = random.Random(0)
-    state = MicroClusterState([range(6)])
+    state = MicroClusterState([range(6)], nodes=[[0, 1, 4], [2], [3, 5]])
     for groups in [[[r] for r in range(6)], *(random_partition(rng) for _ in range(5))]:
         state.regroup(groups)
         for dtype in (torch.float64, torch.bfloat16):
@@ -98,7 +105,7 @@ def count_elements_sent(rank):
         {4: 160, 0: 20, 1: 20},
         {2: 160, 1: 40},
     ]
-    state = MicroClusterState([range(5)])
+    state = MicroClusterState([range(5)], nodes=[[r] for r in range(5)])
     for groups, expected in [
         ([[0, 1], [2, 3, 4]], by_hand[rank]),
         ([range(5)], {(rank + 1) % 5: 192}),
@@ -121,7 +128,6 @@ def test_traffic_matches_a_hand_calculation(on_ranks):
 def regroup_without_building(rank):
     a, b, c = [[0, 1, 2]], [[0], [1, 2]], [[0, 1], [2]]
     state = MicroClusterState(a, max_warm=2)
-    state.average(torch.ones(1)).wait()
     probed, groups_before = [], dist.get_pg_count()
     for groups in (b, a, c, a, b):
         with mock.patch.object(dist, "batch_isend_irecv", wraps=dist.batch_isend_irecv) as batches:
@@ -143,7 +149,7 @@ def launch_at_uneven_paces(rank):
 
     def late(batch):
         time.sleep(rng.random() / 200)
-        launches.append(state._lanes.index(batch[0].group))
+        launches.append(list(state._averager._groups.values()).index(batch[0].group))
         threads.add(threading.get_ident())
         return launch(batch)
 
@@ -170,12 +176,17 @@ def give_bad_partitions(rank):
     with pytest.raises(ValueError, match="disagree"):
         MicroClusterState(good, max_warm=1 + rank)
 
+    with pytest.raises(ValueError, match="exactly one node"):
+        MicroClusterState(good, [[0, 1]])
+    with pytest.raises(ValueError, match="has nodes="):
+        MicroClusterState(good, good if rank else [[0, 1, 2]])
+
     state = MicroClusterState([[2, 1], [0]] if rank else good)
     with pytest.raises(ValueError, match=r"repeats ranks \[1\]" if rank == 1 else r"Ranks \[1\]"):
         state.regroup([[0, 1], [1, 2]] if rank == 1 else good)
     with pytest.raises(ValueError, match=r"ranks \[0\] do not" if rank else r"\[1, 2\] do not"):
         state.regroup(good if rank else [[0, 1, 2]])
-    assert state.groups == good
+    assert (state.groups, state.nodes) == (good, [[0, 1, 2]])
     assert state.average(torch.tensor([3.0 * rank])).wait().item() == 3
 
 

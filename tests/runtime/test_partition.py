@@ -8,28 +8,36 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tf_gym.runtime import MicroClusterState
-from tf_gym.runtime.partition import Piece, parse_partition, pieces, split_points
+from tf_gym.runtime.partition import by_label, parse_partition
+from tf_gym.runtime.plan import make_plan
 
 
-def test_groups_of_two_and_three_cut_a_bucket_at_halves_and_thirds():
-    assert pieces(((0, 1), (2, 3, 4)), 12) == [
-        Piece(0, 4, (0, 2)),
-        Piece(4, 6, (0, 3)),
-        Piece(6, 8, (1, 3)),
-        Piece(8, 12, (1, 4)),
-    ]
+def test_groups_of_two_and_three_nodes_cut_a_bucket_at_halves_and_thirds():
+    plan = make_plan(((0, 1), (2, 3, 4)), by_label(range(5)), by_label([0] * 5))
+    assert plan.units == 12
+    assert plan.levels == (
+        [],
+        [((0, 1), 0, 12), ((2, 3, 4), 0, 12)],
+        [((0, 2), 0, 4), ((0, 3), 4, 6), ((1, 3), 6, 8), ((1, 4), 8, 12)],
+    )
 
 
-@given(st.lists(st.integers(1, 9), min_size=1, max_size=5), st.integers(0, 200))
-def test_pieces_tile_the_bucket_inside_their_owners_ranges(sizes, length):
-    ranks = iter(range(sum(sizes)))
-    partition = tuple(tuple(next(ranks) for _ in range(size)) for size in sizes)
-    found = pieces(partition, length)
-    assert [i for piece in found for i in range(piece.start, piece.stop)] == list(range(length))
-    for piece in found:
-        for group, owner in zip(partition, piece.owners, strict=True):
-            bounds, member = split_points(length, len(group)), group.index(owner)
-            assert bounds[member] <= piece.start < piece.stop <= bounds[member + 1]
+@given(st.lists(st.tuples(*[st.integers(0, 2)] * 2, st.integers(0, 1)), min_size=1, max_size=12))
+def test_any_plan_gives_each_rank_its_replicas_sum_in_every_unit(labels):
+    groups, nodes, replicas = map(by_label, zip(*labels, strict=True))
+    plan = make_plan(groups, nodes, replicas)
+    values = np.outer(2 ** np.arange(len(labels)), np.ones(plan.units, int))
+    rings = [ring for level in plan.levels for ring in level]
+    for add, (members, start, stop) in [*((1, r) for r in rings), *((0, r) for r in rings[::-1])]:
+        chunks = np.split(np.arange(start, stop), len(members))
+        for owner, chunk in zip(members, chunks, strict=True):
+            at = np.ix_(members, chunk)
+            result = values[at].sum(axis=0) if add else values[owner, chunk]
+            # A reduce-scatter leaves rubbish with all but the owner.
+            values[at] = -1 if add else result
+            values[owner, chunk] = result
+    for ranks in replicas:
+        assert (values[list(ranks)] == sum(2**rank for rank in ranks)).all()
 
 
 def test_spelling_does_not_matter():

@@ -20,7 +20,7 @@ def noting(log, name):
 
 
 def test_three_buckets_are_in_three_stages_at_once():
-    log, pipeline = [], Pipeline()
+    log, pipeline = [], Pipeline(waits_block=True)
     stages = [noting(log, name) for name in "abc"]
     futures = [pipeline.submit(torch.tensor([n]), stages, more=n < 2) for n in range(3)]
     assert [future.wait().item() for future in futures] == [0, 1, 2]
@@ -29,7 +29,7 @@ def test_three_buckets_are_in_three_stages_at_once():
 
 
 def test_draining_finishes_a_bucket_whose_promised_follower_never_came():
-    log, pipeline = [], Pipeline()
+    log, pipeline = [], Pipeline(waits_block=True)
     future = pipeline.submit(torch.tensor([0]), [noting(log, name) for name in "ab"], more=True)
     pipeline.drain()
     assert future.done()
@@ -43,7 +43,7 @@ def test_after_a_failure_no_stage_runs_and_every_bucket_reports_it():
         calls.append(values.item())
         raise RuntimeError("peer gone")
 
-    pipeline = Pipeline()
+    pipeline = Pipeline(waits_block=True)
     for future in [pipeline.submit(torch.tensor([bucket]), [stage] * 2) for bucket in range(3)]:
         with pytest.raises(RuntimeError, match="peer gone"):
             future.wait()
@@ -82,10 +82,11 @@ def test_on_an_accelerator_the_callers_thread_launches_on_one_lasting_stream(mon
     monkeypatch.setattr(module, "_is_accelerator", lambda _: True)
     monkeypatch.setattr(torch, "get_device_module", lambda _: accelerator)
     monkeypatch.setattr(torch.futures, "Future", Future)
-    pipeline, cpu = Pipeline(), torch.device("cpu")
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda *_: log.append("kept"))
+    pipeline, cpu = Pipeline(waits_block=False), torch.device("cpu")
     for _ in range(2):
         assert pipeline.submit(torch.ones(1), [stage]).done()
     pipeline.close()
-    launch = ["after compute", "enter", threading.current_thread(), "leave"]
-    assert log[:11] == [[cpu], "new", *launch, [cpu], *launch]
+    launch = ["after compute", "kept", "kept", "enter", threading.current_thread(), "leave"]
+    assert log[:15] == [[cpu], "new", *launch, [cpu], *launch]
     assert log[-1] == "synchronise"

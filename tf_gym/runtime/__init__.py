@@ -1,4 +1,4 @@
-"""Micro-clusters for real training jobs: a hook for PyTorch's DDP, by hand or under control."""
+"""Micro-clusters for real training jobs: a DDP hook, and `attach` for any model."""
 
 from tf_gym.runtime.attachment import attach
 from tf_gym.runtime.hook import MicroClusterState, micro_cluster_hook

@@ -1,12 +1,12 @@
-"""`attach`: a DDP model that reports to its node's agent, and takes groupings from it."""
+"""`attach`: a model that reports to its node's agent, and takes groupings from it."""
 
-# No `from __future__ import annotations` here: DDP compares the hook's annotations with classes.
+import json
 import os
 import secrets
+import socket
 import sys
+import warnings
 import weakref
-from collections.abc import Hashable, Sequence
-from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Self
@@ -14,49 +14,66 @@ from typing import Any, Self
 import torch
 import torch.distributed as dist
 import zmq
-from torch.nn.parallel import DistributedDataParallel
+from torch import nn
 
-from tf_gym.runtime.hook import MicroClusterState
-from tf_gym.runtime.models import check_spans_all_ranks, may_skip_buckets
-from tf_gym.runtime.partition import parse_partition
+from tf_gym.runtime.averager import Averager
+from tf_gym.runtime.backend import backend_for, gather_texts, likeliest_device, timeout_of
+from tf_gym.runtime.frameworks import AnyModule, framework_of
+from tf_gym.runtime.orders import Orders
+from tf_gym.runtime.partition import Partition, by_label
+from tf_gym.runtime.passes import Passes
 from tf_gym.runtime.reporter import REPORT_EVERY_S, Reporter
 from tf_gym.runtime.timers import Timers
-from tf_gym.telemetry.messages import MAX_NAME, SOCKET_NAME, RankReport, agent_folder
+from tf_gym.telemetry.messages import MAX_NAME, SOCKET_NAME, UNSORTED, RankReport, agent_folder
 
-_MOST_ITERATIONS_UNASKED = 1000
+# Beside the racks' own grouping: the pods', and the last two, as in the simulator.
+_MAX_WARM = 3
+_attached = weakref.WeakSet[nn.Module]()
 
 
 def attach(
-    ddp_model: DistributedDataParallel,
+    ddp_model: nn.Module,
     *,
+    replicas: dist.ProcessGroup | None = None,
     name: str | None = None,
     agent: str | os.PathLike[str] | None = None,
+    node: str | None = None,
     rack: str | None = None,
     gpu: str | None = None,
     timeout: timedelta | None = None,
 ) -> "Attachment":
-    """Lets `tf-gym control` regroup a job and limit its GPUs. Every rank calls it, once.
+    """Lets `tf-gym control` limit a job's GPUs and regroup it. Every rank calls it, once.
 
     Until it is regrouped, and whenever the agent or the controller is away, the job uses its
     backend's own all-reduce.
 
     Args:
-        ddp_model: It must span all ranks, and have no communication hook yet.
+        ddp_model: A DDP model that spans all ranks and has no communication hook, or a module
+            that FSDP2 shards, with `replicas`. Any other module is only timed, and gets limits.
+        replicas: Under FSDP2, the ranks that hold the same shard. `attach` averages over them.
         name: For logs and metrics. By default Slurm's job id, or the script's name.
         agent: The agent's `--state-dir`. By default `TF_GYM_AGENT`, or the agent's own default.
+        node: A name that the ranks of this rank's node share. By default the host's name.
         rack: This rank's. By default the last switch or block in `SLURM_TOPOLOGY_ADDR`.
         gpu: The UUID of this rank's GPU. By default that of the model's device.
-        timeout: How long a rank waits for another before it raises an error. By default as long
-            as in the model's own process group.
+        timeout: How long a regrouped rank waits for another before it raises an error. By default
+            as long as in the model's own process group.
 
     Raises:
-        TypeError: If the model is not a `DistributedDataParallel`.
+        TypeError: If the model is not a `torch.nn.Module`.
         ValueError: If it cannot be regrouped. It is then left as it was.
     """
-    _check(ddp_model)
-    device = next(ddp_model.parameters()).device
-    if gpu is None and device.type == "cuda":
-        gpu = f"GPU-{torch.cuda.get_device_properties(device).uuid}"
+    if not isinstance(ddp_model, nn.Module) or isinstance(ddp_model, torch.jit.ScriptModule):
+        raise TypeError(
+            f"attach takes a torch.nn.Module that can be hooked, not a {type(ddp_model).__name__}. "
+            "Wrap it in a module of your own."
+        )
+    module = getattr(ddp_model, "_orig_mod", ddp_model)  # Inside `torch.compile`'s wrapper.
+    if module in _attached:
+        raise ValueError("This model already has an attachment. Close that one first.")
+    framework = framework_of(module, replicas)
+    if gpu is None and framework.device.type == "cuda":
+        gpu = f"GPU-{torch.cuda.get_device_properties(framework.device).uuid}"
     *switches, _ = os.getenv("SLURM_TOPOLOGY_ADDR", "").split(".")
     path = Path(agent or os.getenv("TF_GYM_AGENT") or agent_folder()).absolute() / SOCKET_NAME
     if len(os.fsencode(path)) > zmq.IPC_PATH_MAX_LEN:
@@ -66,16 +83,13 @@ def attach(
         "rack": rack or (switches[-1] if switches else None),
         "gpu": gpu,
     }
-    if timeout is None:
-        backend: Any = ddp_model.process_group._get_backend(device)
-        timeout = backend.options._timeout
-    attachment = Attachment(ddp_model, path, {k: _fitted(v) for k, v in about.items()}, timeout)
-    ddp_model.register_comm_hook(attachment, _attached_hook)
-    return attachment
+    about = {key: _fitted(text) for key, text in about.items()}
+    node = socket.gethostname() if node is None else str(node)
+    return Attachment(module, framework, path, about, node, timeout)
 
 
 class Attachment:
-    """What `attach` returns. A copy of the model runs no hook, and a copy of this is closed.
+    """What `attach` returns. A copy of the model is not attached, and a copy of this is closed.
 
     Attributes:
         racks: Each rank's rack, or None where it found none.
@@ -83,41 +97,44 @@ class Attachment:
 
     def __init__(
         self,
-        model: DistributedDataParallel,
+        module: nn.Module,
+        framework: AnyModule,
         path: Path,
         about: dict[str, Any],
-        timeout: timedelta,
+        node: str,
+        timeout: timedelta | None,
     ) -> None:
-        self._rank, self._ranks = dist.get_rank(), dist.get_world_size()
-        self._model = weakref.ref(model)
-        trained = [p for p in model.parameters() if p.requires_grad]
-        self._state = MicroClusterState(
-            [range(self._ranks)], timeout=timeout, device=trained[0].device
-        )
-        # Orders have their own group, so that one can never be matched with another collective.
-        self._orders = dist.new_group(backend="gloo", timeout=timeout)
-        everyone: list[Any] = [None] * self._ranks
-        dist.all_gather_object(everyone, (secrets.token_hex(16), about["rack"]), self._orders)
-        self.racks: list[str | None] = [rack for _, rack in everyone]
-        # NCCL takes time and memory to connect, so the likeliest grouping does so before training.
-        self._state.regroup(_groups(self.racks))
-        self._state.regroup([range(self._ranks)])
-        self._about = about | {
-            "job": everyone[0][0],
-            "rank": self._rank,
-            "ranks": self._ranks,
-            "gradient_bytes": max(1, sum(p.numel() * p.element_size() for p in trained)),
-        }
-        # Iterations until the next order, then each rank's group, then each rank's choice.
-        self._order = torch.zeros(1 + 2 * self._ranks, dtype=torch.int32, device="cpu")
-        self._arriving: dist.Work | None = None
-        self._followed, self._countdown = [0] * 2 * self._ranks, 1
-        self._is_grouped = self._closed = False
-        self._timers = Timers(trained[0].device)
+        self._module, self._framework, device = weakref.ref(module), framework, framework.device
+        own = [secrets.token_hex(16), about["rack"], node, min(framework.replicas or [0])]
+        keys, racks, nodes, replicas = zip(*_from_all_ranks(own, device), strict=True)
+        self.racks: list[str | None] = list(racks)
+        self._rank, ranks = dist.get_rank() if dist.is_initialized() else 0, len(keys)
+        self._partition: Partition = (tuple(range(ranks)),)
+        self._choice, self._closed = 0, False
+        if self._rank == 0 and not (_is_sorted(racks) and _is_sorted(nodes)):
+            warnings.warn(f"This job's {UNSORTED}", stacklevel=3)
+        self._orders = None
+        if framework.group is not None:
+            timeout = timeout or timeout_of(framework.group, device)
+            sets = by_label(replicas)
+            self._averager = Averager(by_label(nodes), sets, device, timeout, _MAX_WARM)
+            self._orders = Orders(framework.group, device)
+            # NCCL takes time and memory to connect, so the likeliest grouping does so beforehand.
+            if len(by_rack := by_label(racks)) > 1:
+                self._averager.switch(by_rack, pin=True)
+        size = sum(p.numel() * p.element_size() for p in module.parameters() if p.requires_grad)
+        self._about = about | {"job": keys[0], "rank": self._rank, "ranks": ranks}
+        self._about["gradient_bytes"] = max(1, size)
+        self._about["may_use_tree"] = ranks > 1 and backend_for(device) != "gloo"
+        self._can_regroup, self._timers = framework.can_regroup, Timers(device)
+        framework.start(self._timers, self._end_iteration, self._follow_order)
+        events = framework.on_forward, framework.on_computed, framework.on_ended
+        self._passes = Passes(module, *events)
         self._reporter = Reporter(path, self._describe)
+        _attached.add(module)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"racks": self.racks, "_state": self._state, "_closed": True}
+        return {"racks": self.racks, "_partition": self._partition, "_closed": True}
 
     def __copy__(self) -> Self:
         return self
@@ -125,113 +142,63 @@ class Attachment:
     @property
     def groups(self) -> list[list[int]]:
         """The partition in force, sorted."""
-        return self._state.groups
+        return [list(group) for group in self._partition]
 
     def close(self) -> None:
-        """Frees its threads and connections. Every rank calls it, after its last backward pass."""
+        """Frees its threads and connections. Every rank calls it, between the same iterations."""
         if self._closed:
             return
         self._closed = True
         self._reporter.close()
-        with suppress(RuntimeError):
-            if self._arriving is not None:
-                self._arriving.wait()
-        self._state.close()
-        with suppress(ValueError):
-            dist.destroy_process_group(self._orders)
-        del self._orders, self._arriving
-
-    def _average_bucket(self, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
-        if self._closed:
-            raise RuntimeError("This model's attachment is closed. Attach a new DDP model.")
-        if self._arriving is not None:
-            self._follow_order(self._arriving)
-        values, is_last, model = bucket.buffer(), bucket.is_last(), self._model()
-        divisor = self._state._divisor(model)
-        if is_last:
-            self._timers.mark_computed()
-        summed: torch.futures.Future[Any]
-        if self._is_grouped:
-            summed = self._state._sum_over(values, divisor, not is_last)
-        else:
-            group = model and model.process_group
-            # DDP scales a bucket as it fills it, but not for a hook. A product is the quicker pass.
-            values.mul_(1 / divisor)
-            summed = dist.all_reduce(values, group=group, async_op=True).get_future()
-
-        def finish(done: torch.futures.Future[Any]) -> torch.Tensor:
-            done.value()
-            if is_last:
-                self._end_iteration()
-            return values
-
-        return summed.then(finish)
+        self._passes.close()
+        self._framework.close()
+        if self._orders is not None:
+            self._orders.close()
+            self._averager.close()
+        if (module := self._module()) is not None:
+            _attached.discard(module)
 
     def _end_iteration(self) -> None:
         """Starts to broadcast rank 0's order, which arrives beside the next forward pass."""
         self._timers.mark_ended()
-        self._countdown -= 1
-        if self._countdown > 0:
-            return
-        times = self._timers.read()
-        if self._rank == 0:
-            wanted = self._reporter.wanted
-            fits = wanted is not None and len(wanted.groups) == self._ranks
+        if self._orders is None:
+            self._timers.read()
+        elif self._orders.is_due():
+            times, self._can_regroup = self._timers.read(), self._framework.can_regroup
             unasked = int(REPORT_EVERY_S / times.iteration_s) if times else 1
-            order = self._order.numpy()
-            order[0] = min(unasked, _MOST_ITERATIONS_UNASKED)
-            order[1:] = wanted.groups + wanted.choices if wanted and fits else 0
-        self._arriving = dist.broadcast(self._order, 0, self._orders, async_op=True)
+            if self._can_regroup:
+                self._orders.send(self._reporter.wanted, unasked)
 
-    def _follow_order(self, arriving: dist.Work) -> None:
-        # It waits only for rank 0, which the all-reduce needs anyway.
-        arriving.wait()
-        self._arriving = None
-        self._countdown, *asked = self._order.tolist()
-        if asked != self._followed:
-            groups = _groups(asked[: self._ranks])
-            self._state._switch(parse_partition(groups, self._ranks))
-            self._followed, self._is_grouped = asked, len(groups) > 1
+    def _follow_order(self) -> None:
+        assert self._orders is not None
+        order = self._orders.receive()
+        if order is None and self._framework.grouped is None:
+            return
+        if not self._framework.can_regroup:
+            order = ([0] * len(self.racks),) * 2
+        if order is not None:
+            partition, self._choice = by_label(order[0]), order[1][self._rank]
+            if partition != self._partition:
+                self._partition = partition
+                if len(partition) > 1:
+                    self._averager.switch(partition)
+                self._framework.regroup(self._averager if len(partition) > 1 else None)
 
     def _describe(self) -> RankReport | None:
-        times, choice = self._timers.latest, self._followed[self._ranks + self._rank]
-        return times and RankReport(**self._about, **times._asdict(), choice=choice)
+        times, now = self._timers.latest, {"choice": self._choice, "can_regroup": self._can_regroup}
+        return times and RankReport(**self._about, **times._asdict(), **now)
 
 
-def _groups(labels: Sequence[Hashable]) -> list[list[int]]:
-    """The ranks that share each label."""
-    groups: dict[Hashable, list[int]] = {}
-    for rank, label in enumerate(labels):
-        groups.setdefault(label, []).append(rank)
-    return list(groups.values())
+def _from_all_ranks(values: list[Any], device: torch.device) -> list[list[Any]]:
+    if not dist.is_initialized():
+        return [values]
+    device = device if backend_for(device) else likeliest_device()
+    return [json.loads(text) for text in gather_texts(json.dumps(values), None, device)]
 
 
-def _attached_hook(
-    attachment: Attachment, bucket: dist.GradBucket
-) -> torch.futures.Future[torch.Tensor]:
-    return attachment._average_bucket(bucket)
-
-
-def _check(model: DistributedDataParallel) -> None:
-    if not isinstance(model, DistributedDataParallel):
-        raise TypeError(
-            f"attach takes a DistributedDataParallel, not a {type(model).__name__}. Wrap the model "
-            "first, and attach it before compiling it. FSDP cannot be regrouped."
-        )
-    check_spans_all_ranks(model)
-    first, *others = {parameter.device for parameter in model.parameters()}
-    if others or (first.type != "cpu" and dist.get_backend() == "gloo"):
-        raise ValueError(
-            "Micro-clusters send from one device a rank, on the default process group's backend, "
-            "and gloo cannot send from a GPU. Use one device, and init_process_group('nccl')."
-        )
-    if model._comm_hooks:
-        raise ValueError("This model already has a communication hook. DDP allows only one.")
-    if may_skip_buckets(model) or any(getattr(m, "sparse", None) is True for m in model.modules()):
-        raise ValueError(
-            "Micro-clusters average every bucket, as a dense tensor. Build embeddings with "
-            "sparse=False, and DDP without skip_all_reduce_unused_params."
-        )
+def _is_sorted(labels: tuple[str | None, ...]) -> bool:
+    """Whether the ranks that share each label follow one another."""
+    return None in labels or all(p[-1] - p[0] == len(p) - 1 for p in by_label(labels))
 
 
 def _fitted(text: str | None) -> str | None:

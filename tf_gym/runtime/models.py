@@ -7,6 +7,7 @@ DDP's private attributes.
 
 import gc
 import inspect
+import sys
 import weakref
 
 import torch
@@ -96,6 +97,22 @@ def check_spans_all_ranks(model: DistributedDataParallel) -> None:
         )
 
 
+def check_can_be_hooked(model: DistributedDataParallel | None) -> None:
+    """Raises `ValueError` if a model, or with None the next to be built, sends no buckets."""
+    dynamo = sys.modules.get("torch._dynamo.config")
+    by_default = getattr(dynamo, "optimize_ddp", None) == "python_reducer"
+    if getattr(model, "_use_python_reducer", by_default):
+        raise ValueError(
+            "Under optimize_ddp='python_reducer', DDP makes no buckets for micro-clusters to "
+            "average. Leave torch._dynamo.config.optimize_ddp at its default."
+        )
+
+
+def has_hook(model: DistributedDataParallel) -> bool:
+    """Whether a communication hook is registered, in Python or one of those built in."""
+    return bool(_hooks(model) or model._get_ddp_logging_data().get("comm_hook"))
+
+
 def may_skip_buckets(model: DistributedDataParallel) -> bool:
     """Whether a backward pass may end without its last bucket."""
     return bool(getattr(model, "skip_all_reduce_unused_params", False))
@@ -107,14 +124,23 @@ def awaits_only_at_the_end(model: DistributedDataParallel) -> bool:
     return not may_skip_buckets(model) and all(h.startswith(("torch.", "tf_gym.")) for h in homes)
 
 
-def divides_by_ranks_at_work(model: DistributedDataParallel | None) -> bool:
-    """Whether the model is under `join(divide_by_initial_world_size=False)`."""
-    return not getattr(model, "_divide_by_initial_world_size", True)
+def is_joining(model: DistributedDataParallel) -> bool:
+    """Whether `join` has been entered, so that some ranks may run only the hook."""
+    return bool(model._join_config.enable)
 
 
-def is_at_work() -> bool:
-    """Whether a backward pass called the hook. A rank that has joined calls it with zeros."""
-    return torch._C._current_graph_task_id() != -1
+def divisor(model: DistributedDataParallel, bucket: dist.GradBucket) -> int:
+    """What plain DDP would divide a bucket by. Under `join` all ranks must ask together."""
+    by_ranks_at_work = not getattr(model, "_divide_by_initial_world_size", True)
+    # Counting at the first bucket also waits out the all-reduces that `join` leaves running.
+    if by_ranks_at_work or (is_joining(model) and bucket.index() == 0):
+        # A rank that has joined calls the hook with zeros, from outside any backward pass.
+        in_backward = torch._C._current_graph_task_id() != -1
+        at_work = torch.tensor([int(in_backward)], device=bucket.buffer().device)
+        dist.all_reduce(at_work, group=model.process_group)
+        if by_ranks_at_work:
+            return int(at_work)
+    return dist.get_world_size()
 
 
 def _hooks(model: DistributedDataParallel) -> list[tuple[object, object]]:

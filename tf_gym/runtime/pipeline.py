@@ -19,6 +19,7 @@ Stage = Callable[[torch.Tensor], Sequence[Turn]]
 
 class _Bucket(NamedTuple):
     values: torch.Tensor
+    scratch: torch.Tensor
     stages: deque[Stage]
     finished: torch.futures.Future[torch.Tensor]
 
@@ -26,38 +27,52 @@ class _Bucket(NamedTuple):
 class Pipeline:
     """Takes buckets in the order submitted, which DDP makes the same on all ranks.
 
-    On an accelerator no wait blocks the host, so the caller's own thread launches, on one lasting
-    stream. That also keeps these launches in order with the job's others. On a CPU one thread does.
+    Args:
+        waits_block: Whether waiting for a transfer blocks the host, as on gloo. If so, a thread
+            launches them. If not, the caller's own thread does, which keeps these launches in
+            order with the job's others. On an accelerator they go on one lasting stream.
     """
 
-    def __init__(self, device: torch.device | None = None) -> None:
-        self._worker = ThreadPoolExecutor(1, "micro-cluster")
+    def __init__(self, waits_block: bool) -> None:
+        self._worker = ThreadPoolExecutor(1, "micro-cluster") if waits_block else None
+        self._device: torch.device | None = None
         self._stream: Any = None
         self._in_flight: deque[_Bucket] = deque()
         self._failure: Exception | None = None
-        self.device = device
 
     def submit(
-        self, values: torch.Tensor, stages: Sequence[Stage], more: bool = False
+        self,
+        values: torch.Tensor,
+        stages: Sequence[Stage],
+        more: bool = False,
+        scratch: torch.Tensor | None = None,
     ) -> torch.futures.Future[torch.Tensor]:
         """Returns a future for `values`, once every stage has changed it in place.
 
         Args:
             values, stages: A bucket, and what to do with it.
             more: Whether another bucket is sure to follow. If so, this one finishes in its beats.
+            scratch: A longer copy for the stages to change, whose start then becomes `values`.
         """
-        self.device = values.device
+        self._device, scratch = values.device, values if scratch is None else scratch
         devices: Any = [values.device] if _is_accelerator(values.device) else None
-        bucket = _Bucket(values, deque(stages), torch.futures.Future(devices=devices))
+        bucket = _Bucket(values, scratch, deque(stages), torch.futures.Future(devices=devices))
         # DDP sees an error only if a callback raises it; it takes `set_exception` for a result.
         checked = bucket.finished.then(lambda _: self._result(values))
         self._launch(bucket, more)
         return checked
 
+    def hold_back_caller(self) -> None:
+        """Has whatever the caller launches next wait, on the device, for what is launched here."""
+        if self._stream is not None and self._device is not None:
+            current = torch.get_device_module(self._device).current_stream(self._device)
+            current.wait_stream(self._stream)
+
     def drain(self) -> None:
         """Waits for every bucket submitted so far."""
-        if self.device is not None:
+        if self._device is not None:
             self._launch(None, False)
+        if self._worker is not None:
             self._worker.submit(int).result()
         if self._stream is not None:
             self._stream.synchronize()
@@ -65,27 +80,33 @@ class Pipeline:
     def close(self) -> None:
         """Finishes every bucket submitted so far, and ends the thread."""
         self.drain()
-        self._worker.shutdown()
+        if self._worker is not None:
+            self._worker.shutdown()
         # Its traceback holds the stage that failed, and so that stage's process group.
         if self._failure is not None:
             self._failure.__traceback__ = None
 
     def _launch(self, bucket: _Bucket | None, more: bool) -> None:
-        assert self.device is not None
-        if not _is_accelerator(self.device):
+        assert self._device is not None
+        if _is_accelerator(self._device):
+            accelerator = torch.get_device_module(self._device)
+            self._stream = self._stream or accelerator.Stream(self._device)
+            self._stream.wait_stream(accelerator.current_stream(self._device))
+            # The allocator would otherwise hand out their memory while this stream still uses it.
+            for tensor in bucket[:2] if bucket else ():
+                tensor.record_stream(self._stream)
+            with accelerator.stream(self._stream):
+                self._advance(bucket, more)
+        elif self._worker is not None:
             self._worker.submit(self._advance, bucket, more)
-            return
-        accelerator = torch.get_device_module(self.device)
-        self._stream = self._stream or accelerator.Stream(self.device)
-        self._stream.wait_stream(accelerator.current_stream(self.device))
-        with accelerator.stream(self._stream):
+        else:
             self._advance(bucket, more)
 
     def _advance(self, bucket: _Bucket | None, more: bool) -> None:
         if bucket is not None:
             self._in_flight.append(bucket)
         while self._in_flight:
-            stages = [(flying.stages.popleft(), flying.values) for flying in self._in_flight]
+            stages = [(b.stages.popleft(), b.scratch) for b in self._in_flight if b.stages]
             # After one failure the rings are out of step, and each later beat would only time out.
             if self._failure is None:
                 try:
@@ -94,6 +115,8 @@ class Pipeline:
                     self._failure = error
             while self._in_flight and not self._in_flight[0].stages:
                 done = self._in_flight.popleft()
+                if done.scratch is not done.values:
+                    done.values.copy_(done.scratch[: len(done.values)])
                 done.finished.set_result(done.values)
             if more:
                 break
@@ -108,7 +131,7 @@ class Pipeline:
 
 
 def _is_accelerator(device: torch.device) -> bool:
-    return device.type != "cpu"
+    return device.type not in ("cpu", "meta")
 
 
 def _interleave(turns: Sequence[Turn]) -> None:

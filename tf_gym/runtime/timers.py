@@ -32,13 +32,17 @@ class _HostEvent:
 
 
 class Timers:
-    """The hook marks the moments, and reads them once they have passed.
+    """Training marks the moments, and reads them once they have passed.
 
     Other threads take only `latest`: a query from one would spoil a CUDA graph's capture.
     """
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
+        self.restart()
+
+    def restart(self) -> None:
+        """Forgets every iteration so far."""
         self._computed = self._ended = None
         self._marks: deque[tuple[Any, Any, Any]] = deque(maxlen=_KEPT)
         self.latest: Times | None = None

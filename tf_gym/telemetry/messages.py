@@ -18,6 +18,12 @@ MAX_ON_A_NODE = 64
 MAX_BYTES = 2**22
 MAX_NAME = 128
 SOCKET_NAME = "jobs.sock"
+UNSORTED = (
+    "ranks are not numbered node by node and rack by rack, so its own all-reduce crosses the "
+    "uplinks more often than it must. Sorting them gains more than regrouping does. Under Slurm, "
+    "set TopologyParam=SwitchAsNodeRank or BlockAsNodeRank. Under torchrun, give each node its "
+    "--node-rank in rack order."
+)
 _SYSTEM_FOLDER = Path("/run/tf-gym")
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
@@ -49,6 +55,8 @@ class RankReport(Message):
     wait_s: Seconds
     best_iteration_s: Seconds = Field(gt=0)
     choice: Choice = 0  # The kind of group that it is in: see `commands`.
+    can_regroup: bool = True  # If not, it takes only limits.
+    may_use_tree: bool = True  # Whether its backend may all-reduce by NCCL's tree.
 
 
 class Grouping(Message):
