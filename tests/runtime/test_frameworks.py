@@ -147,15 +147,17 @@ def test_a_job_that_joins_returns_to_its_own_all_reduce(on_ranks):
     on_ranks(2, join_while_grouped)
 
 
-def test_any_other_module_is_timed_from_step_to_step_and_left_as_it_was(monkeypatch):
+@pytest.mark.parametrize("compiled", [False, True])
+def test_any_other_module_is_timed_from_step_to_step_and_left_as_it_was(monkeypatch, compiled):
     monkeypatch.setattr(attachment, "REPORT_EVERY_S", 0)
     monkeypatch.setattr(time, "perf_counter", lambda: clock.s)
     model, clock = layers(), SimpleNamespace(s=0.0)
     made, optimizer = attached(model), torch.optim.SGD(model.parameters())
+    run = torch.compile(model, backend="eager", fullgraph=True) if compiled else model
     for _ in range(3):
         for _ in range(4):
             clock.s += 1
-            model(torch.ones(5)).sum().backward()
+            run(torch.ones(5)).sum().backward()
         clock.s += 2  # Its framework's own all-reduce.
         optimizer.step()
     report = made.report()

@@ -6,7 +6,6 @@ import gymnasium as gym
 import numpy as np
 
 from tf_gym.compiled.jit import kernel, per_module
-from tf_gym.envs.lag_estimate import LagEstimate
 from tf_gym.envs.view import ClusterView, checked_action, describe_cluster
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.tasks.frames import add_frame, stack_frames
@@ -33,12 +32,10 @@ class RemoteFront(ClusterView, gym.Env[np.ndarray, np.ndarray]):
         self._frames = np.zeros(self._layout.frames_size, np.float32)
         self._memory = self._task.blank_memory(self.num_nodes, slots)
         self._commands = blank_commands(self.num_nodes, slots)
-        self._lag = LagEstimate(scenario, slots)
         self._readings = 0
 
     def features(self, telemetry: np.ndarray) -> np.ndarray:
-        """Takes the next reading, and writes its jobs' lag into it. Returns the observation."""
-        self._lag.fill(telemetry)
+        """Takes the next reading. Returns the observation."""
         obs = np.empty(self._layout.size, np.float32)
         _kernels(self._task)[0](telemetry, self._memory, self._frames, self._readings, obs)
         self._readings += 1

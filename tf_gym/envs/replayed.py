@@ -29,11 +29,12 @@ class ReplayedCluster(SimulatedView, RemoteFront):
     ) -> None:
         self.simulator = Simulator(scenario, seed, jobs_per_gpu, link_keys, metered)
         super().__init__(scenario, len(self.simulator.world.slot), env)
+        self._lag = LagEstimate(scenario, len(self.simulator.world.slot))
         self._simulation = _Alone(self.simulator, self._lag)
 
     def observe(self) -> np.ndarray:
         """The observation. Counters are read as covering one `control.step_s`, and then cleared."""
-        obs = self.features(self.simulator.read())
+        obs = self.features(self._lag.fill(self.simulator.read()))
         self.simulator.clear_counters()
         return obs
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from tf_gym.controllers.base import ask
 from tf_gym.controllers.loading import ControllerLike, load_controller
+from tf_gym.envs.lag_estimate import LagEstimate
 from tf_gym.envs.remote import RemoteFront
 from tf_gym.live.mirror import Mirror
 from tf_gym.live.survey import Survey, Targets
@@ -41,6 +42,7 @@ class Decider:
         self._mirror = Mirror(scenario)
         slots = len(Telemetry(self._mirror.telemetry).slot)
         self._front = RemoteFront(scenario, slots, env)
+        self._lag = LagEstimate(scenario, slots)
         self._controller = load_controller(controller, self._front, allow_pickle=allow_pickle)
         self._state: Any = None
         self._first = True
@@ -49,7 +51,7 @@ class Decider:
     def decide(self, survey: Survey) -> Decision:
         """Takes the next survey."""
         start_s = time.thread_time()
-        telemetry = self._mirror.read(survey)
+        telemetry = self._lag.fill(self._mirror.read(survey))
         obs = self._front.features(telemetry)
         action, self._state = ask(self._controller, obs, self._state, self._first)
         self._first = False

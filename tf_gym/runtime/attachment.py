@@ -128,8 +128,7 @@ class Attachment:
         self._about["may_use_tree"] = ranks > 1 and backend_for(device) != "gloo"
         self._can_regroup, self._timers = framework.can_regroup, Timers(device)
         framework.start(self._timers, self._end_iteration, self._follow_order)
-        events = framework.on_forward, framework.on_computed, framework.on_ended
-        self._passes = Passes(module, *events)
+        self._passes = Passes(module, framework, is_exact=self._orders is not None)
         self._reporter = Reporter(path, self._describe)
         _attached.add(module)
 

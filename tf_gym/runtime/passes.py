@@ -2,13 +2,26 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import nn
 
 # How far into an output's containers and objects tensors are looked for.
 _DEPTH = 4
+
+
+class Listener(Protocol):
+    """What `Passes` calls."""
+
+    def on_forward(self) -> None:
+        """A forward pass has recorded gradients."""
+
+    def on_computed(self) -> None:
+        """A backward pass has launched all its compute."""
+
+    def on_ended(self) -> None:
+        """The callbacks in which DDP and FSDP wait for their gradients have run too."""
 
 
 class Passes:
@@ -18,24 +31,21 @@ class Passes:
 
     Args:
         module: It must be called, as in `module(inputs)`.
-        on_forward: Is called after each forward pass that records gradients.
-        on_computed: Is called when a backward pass has launched all its compute,
-        on_ended: and this after the callbacks in which DDP and FSDP wait for their gradients.
+        listener: Is told of each pass.
+        is_exact: Whether every pass must be seen from its start, even if that splits a compiled
+            graph. If not, the module's first and last parameters are hooked as well.
     """
 
     _is_open = False
 
-    def __init__(
-        self,
-        module: nn.Module,
-        on_forward: Callable[[], None],
-        on_computed: Callable[[], None],
-        on_ended: Callable[[], None],
-    ) -> None:
-        self._on_forward, self._on_computed, self._on_ended = on_forward, on_computed, on_ended
-        self._is_open, self._is_queued = True, False
+    def __init__(self, module: nn.Module, listener: Listener, is_exact: bool) -> None:
+        self._listener, self._is_open, self._is_queued = listener, True, False
+        hook = self._outside_the_graph if is_exact else self._after_forward
         # First, so that FSDP's own hooks on the outputs, and so its callback, come after ours.
-        self._handle = module.register_forward_hook(self._after_forward, prepend=True)
+        self._handles = [module.register_forward_hook(hook, prepend=True)]
+        trained = [] if is_exact else [p for p in module.parameters() if p.requires_grad]
+        for parameter in trained[:1] + trained[-1:]:
+            self._handles.append(parameter.register_post_accumulate_grad_hook(self._begin))
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
@@ -43,28 +53,35 @@ class Passes:
     def close(self) -> None:
         """Unhooks the module."""
         self._is_open = False
-        self._handle.remove()
+        for handle in self._handles:
+            handle.remove()
 
     @torch.compiler.disable
+    def _outside_the_graph(self, module: nn.Module, inputs: Any, output: Any) -> None:
+        self._after_forward(module, inputs, output)
+
     def _after_forward(self, _module: nn.Module, _inputs: Any, output: Any) -> None:
-        if self._is_open and torch.is_grad_enabled():
+        if not torch.compiler.is_dynamo_compiling() and self._is_open and torch.is_grad_enabled():
             self._is_queued = False  # A backward pass may have failed before its end.
-            self._on_forward()
+            self._listener.on_forward()
             for tensor in _tensors(output, _DEPTH):
                 # A view loses its hooks if it is changed in place, but its base does not.
                 for hooked in tensor, tensor._base:
                     if hooked is not None and hooked.grad_fn is not None:
                         hooked.register_hook(self._begin)
 
-    def _begin(self, _gradient: torch.Tensor) -> None:
+    def _begin(self, _: torch.Tensor) -> None:
         if self._is_open and not self._is_queued:
             self._is_queued = True
             _after_backward(self._computed)
 
     def _computed(self) -> None:
+        self._listener.on_computed()
+        _after_backward(self._ended)
+
+    def _ended(self) -> None:
         self._is_queued = False
-        self._on_computed()
-        _after_backward(self._on_ended)
+        self._listener.on_ended()
 
 
 def _after_backward(callback: Callable[[], None]) -> None:
