@@ -13,6 +13,7 @@ from tf_gym.support.version import __version__
 if TYPE_CHECKING:
     from tf_gym.calibration.analytic import analytic_edp
     from tf_gym.controllers.loading import load_controller
+    from tf_gym.envs.pyg import to_pyg
     from tf_gym.envs.racks import RackParallelEnv
     from tf_gym.envs.sb3 import make_sb3_vec_env
     from tf_gym.evaluation.comparison import compare
@@ -33,6 +34,7 @@ __all__ = [
     "make_sb3_vec_env",
     "parallel_env",
     "replay",
+    "to_pyg",
     "train",
 ]
 
@@ -45,6 +47,7 @@ _HOMES = {
     "load_scenario": "scenario.loading",
     "make_sb3_vec_env": "envs.sb3",
     "replay": "replays.table",
+    "to_pyg": "envs.pyg",
     "train": "training.train",
 }
 

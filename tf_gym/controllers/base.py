@@ -1,13 +1,13 @@
 """What every controller offers: SB3's `predict`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 from tf_gym.cluster.fabric import build_fabric
-from tf_gym.envs.view import ClusterView
+from tf_gym.envs.view import ClusterView, pick
 from tf_gym.ids.description import describe, read_mark, unwrapped
 from tf_gym.support.errors import InputError
 
@@ -59,7 +59,7 @@ class Controller:
         if has_nodes and self.reads:
             fabrics = [build_fabric(scenario.cluster) for scenario in self.description.scenarios]
             self._refuse_mixed("racks", {(*f.node_rack, *f.node_pod) for f in fabrics})
-        if self.reads:
+        if self.reads and self._space.shape:
             self._bounds = self._space.low - _OUTSIDE, self._space.high + _OUTSIDE
 
     @cached_property
@@ -83,9 +83,26 @@ class Controller:
             episode_start: For each environment, whether this is its episode's first observation.
             deterministic: Shipped controllers always are.
         """
-        obs = self._checked(observation)
-        actions, state = self._decide(obs.reshape(-1, *self._space.shape), state, episode_start)
-        return actions[0] if obs.shape == self._space.shape else actions, state
+        obs, is_one = self._as_batch(observation)
+        actions, state = self._decide(obs, state, episode_start)
+        return actions[0] if is_one else actions, state
+
+    def _as_batch(self, observation: Any) -> tuple[Any, bool]:
+        """A checked batch, and whether it was given as one observation."""
+        if self._space.shape:
+            obs = self._checked(observation)
+            return obs.reshape(-1, *self._space.shape), obs.shape == self._space.shape
+        graph = dict(observation) if isinstance(observation, Mapping) else {}
+        is_one = np.ndim(graph.get("node", 0)) == 2
+        if {key: np.shape(part)[1 - is_one :] for key, part in graph.items()} != shape_of(
+            self._space
+        ):
+            raise InputError(
+                "The observation is not a graph of this controller's environment. Load the "
+                "controller with the environment that it is to run on."
+            )
+        # One that does not read needs only the batch's length.
+        return pick(graph if self.reads else graph["node"], None if is_one else slice(None)), is_one
 
     def _checked(self, observation: Any) -> np.ndarray:
         obs, shape = np.asarray(observation, np.float32), self._space.shape
@@ -140,6 +157,20 @@ def ask(controller: Predictor, obs: np.ndarray, state: Any, first: bool) -> tupl
             "state may be None."
         )
     return answer[0], answer[1]
+
+
+def batch_size(obs: Any) -> int:
+    """How many observations a batch holds."""
+    return len(obs["node"] if isinstance(obs, Mapping) else obs)
+
+
+def shape_of(space: Any) -> Any:
+    """A space's shape, or those of its parts."""
+    return (
+        {key: part.shape for key, part in space.items()}
+        if isinstance(space, Mapping)
+        else space.shape
+    )
 
 
 def spaces_of(env: Any) -> tuple[Any, ...]:

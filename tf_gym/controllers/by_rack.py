@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tf_gym.controllers.base import Predictor
+from tf_gym.controllers.base import Predictor, batch_size, shape_of
 from tf_gym.controllers.converted import Converted
-from tf_gym.envs.view import parts_by_rack
+from tf_gym.envs.view import parts_by_rack, pick, space_by_rack
 from tf_gym.ids.description import Description, describe
 from tf_gym.support.errors import InputError
 
@@ -41,14 +41,16 @@ class ByRack:
         actions, states = [], {}
         for agent, part in self._parts.items():
             is_own = isinstance(self._policy, Mapping)
-            policy, seen = self._policy[agent] if is_own else self._policy, observation[:, part]
+            policy, seen = self._policy[agent] if is_own else self._policy, part(observation)
+            count = batch_size(seen)
             if hasattr(policy, "predict"):
                 before = state and state[agent]
                 action, states[agent] = policy.predict(seen, before, episode_start, deterministic)
             else:
-                action = [policy(one) if is_own else policy(one, agent) for one in seen]
+                each = (pick(seen, i) for i in range(count))
+                action = [policy(one) if is_own else policy(one, agent) for one in each]
                 states[agent] = None
-            actions.append(np.reshape(action, (len(seen), -1)))
+            actions.append(np.reshape(action, (count, -1)))
         return np.concatenate(actions, axis=1), states
 
 
@@ -75,8 +77,8 @@ def is_rack_policy(thing: Any) -> bool:
     return len(needed) == 2 and needed[1].startswith("agent")
 
 
-def fits_a_rack(trained: Description, space: Any) -> bool:
-    """Whether a model observes what every agent does, as when SuperSuit has them share it."""
-    blank = trained.observation_space.low
-    shapes = {blank[part].shape for part in parts_by_rack(trained).values()}
-    return trained.keywords.actions == "nodes" and shapes == {space.shape} != {blank.shape}
+def fits_a_rack(trained: Description, spaces: tuple[Any, ...]) -> bool:
+    """Whether a model's spaces are those of every agent, as when SuperSuit has them share it."""
+    if trained.keywords.actions != "nodes" or spaces[1].shape == trained.action_space.shape:
+        return False
+    return all(shape_of(own) == shape_of(spaces[0]) for own in space_by_rack(trained).values())

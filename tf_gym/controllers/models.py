@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tf_gym.controllers.base import Predictor, spaces_of
+from tf_gym.controllers.base import Predictor, shape_of, spaces_of
 from tf_gym.controllers.by_rack import ByRack, fits_a_rack
 from tf_gym.controllers.converted import Converted
 from tf_gym.controllers.network import Network
@@ -74,7 +74,7 @@ class ModelFactory:
         trained = under_keywords(own, keywords)
         if weights and weights.card.keywords["actions"] == keywords.actions:
             policy = Network(weights)
-        elif fits_a_rack(trained, self._spaces[0]):
+        elif fits_a_rack(trained, self._spaces):
             policy = ByRack(trained, policy)
         else:
             self._check_spaces((trained.observation_space, trained.action_space))
@@ -170,4 +170,4 @@ def _exported(policy: Any) -> Any:
 
 
 def _shapes(spaces: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(space.shape for space in spaces)
+    return tuple(map(shape_of, spaces))

@@ -12,7 +12,7 @@ import numpy as np
 from tf_gym.cluster.fabric import build_fabric
 from tf_gym.compiled.processor import CACHE_LINE_BYTES
 from tf_gym.envs.episode import Episode, Progress, episode_kernel
-from tf_gym.envs.view import layout_of
+from tf_gym.envs.view import graph_sizes, layout_of
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.scheduling.pools import EpisodePool, episode_pool
 from tf_gym.sim.build import empty_world
@@ -21,6 +21,7 @@ from tf_gym.sim.sensors import blank_messages
 from tf_gym.sim.state import World
 from tf_gym.support.errors import InputError
 from tf_gym.support.records import with_attributes
+from tf_gym.tasks.graph import GRAPH_FEATURES, as_graph
 from tf_gym.tasks.keywords import Keywords
 from tf_gym.tasks.scoreboard import SUMMED, Scoreboard, worst_slowdown
 from tf_gym.tasks.task import Task
@@ -57,6 +58,13 @@ class Batch:
         self.sources, self.keywords = list(sources), keywords
         self._modules = task.__name__, engine.__name__
         self.episodes = np.zeros(envs, np.int64)
+        self._graph_sizes = graph_sizes(sources[0].scenario)
+        sizes = {graph_sizes(source.scenario) for source in sources}
+        if keywords.observations == "graph" and len(sizes) > 1:
+            raise InputError(
+                "Under observations='graph', a batch's scenarios must have as many GPUs, and as "
+                "many racks and pods, as each other. Give each size a batch of its own."
+            )
         self._connect()
         blanks = [self._blank_row(source.scenario) for source in sources]
         self._spans = [Episode.spans(blank) for blank in blanks]
@@ -102,11 +110,13 @@ class Batch:
         """Makes the next `play` begin the fresh episodes without stepping the others."""
         self.rows[:, self._spans[0]["head"]].view(Progress.dtype)["paused"] = True
 
-    def present(self, flat: np.ndarray, indices: np.ndarray | slice = slice(None)) -> np.ndarray:
+    def present(self, flat: np.ndarray, indices: np.ndarray | slice = slice(None)) -> Any:
         """Some environments' flat observations, (len(indices), size), as the keywords ask."""
-        if not self._readers:
+        if self.keywords.observations == "flat":
             return flat
         leaders = self._columns("leader")[indices]
+        if self.keywords.observations == "graph":
+            return as_graph(self.readings(indices), leaders, self._graph_sizes)
         if len(self._readers) == 1:
             return self._readers[0].read(flat, leaders)
         turns = np.arange(len(self.rows))[indices] % len(self._readers)
@@ -138,6 +148,10 @@ class Batch:
     def telemetry(self, index: int) -> np.ndarray:
         """A row's last Telemetry."""
         return self._table(index, "telemetry")
+
+    def readings(self, indices: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """A copy of some rows' last Telemetry, (len(indices), bytes)."""
+        return np.stack([self.telemetry(i) for i in np.arange(len(self.rows))[indices]])
 
     def is_started(self, index: int) -> bool:
         """Whether a row has begun an episode."""
@@ -186,6 +200,9 @@ class Batch:
     def _check_size(self, envs: int) -> None:
         layout = layout_of(self.task, self.sources[0].scenario)
         shown = layout.nodes * len(self.task.ROW_FEATURES) if self._readers else layout.size
+        if self.keywords.observations == "graph":
+            sizes = self._graph_sizes._asdict().items()
+            shown = sum(size * (len(GRAPH_FEATURES[kind]) + 4) for kind, size in sizes)
         # Besides its row, each has the flat observation, the last one shown, and its space's
         # bounds, which are two floats and two flags a value.
         size = envs * (self._history_at + _HISTORY_BYTES + 4 * layout.size + (4 + 10) * shown)

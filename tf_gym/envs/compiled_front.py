@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from tf_gym.envs import arguments
 from tf_gym.envs.batch import Batch, Source
 from tf_gym.envs.front import Front
@@ -56,6 +58,10 @@ class CompiledFront(SimulatedView, Front):
     def outcome(self, index: int = 0) -> dict[str, float] | None:
         """The sums of the episode that has just ended, or None. `index` picks from a batch."""
         return self._simulation.outcome(index)
+
+    def last_telemetry(self) -> np.ndarray:
+        """The reading behind each environment's last observation, (envs, bytes)."""
+        return self._simulation.readings()
 
     def _draw(self, index: int) -> Any:
         if self.render_mode is None:

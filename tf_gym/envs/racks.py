@@ -1,5 +1,6 @@
 """The environment for PettingZoo: one agent a rack, all with the same reward."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 
-from tf_gym.envs.view import checked_action, parts_by_rack
+from tf_gym.envs.view import checked_action, parts_by_rack, space_by_rack
 from tf_gym.ids.description import task_of
 from tf_gym.ids.registry import make_env
 from tf_gym.support.errors import InputError
@@ -42,13 +43,9 @@ class RackParallelEnv(ParallelEnv):
         self.env = view = make_env(env, **env_kwargs)
         self.metadata = {**view.metadata, "name": view.env_id.lower().replace("-", "_")}
         self.render_mode = view.render_mode
-        self.state_space = whole = view.observation_space
-        assert isinstance(whole, spaces.Box)
+        self.state_space = view.observation_space
         self._seen = parts_by_rack(view.description)
-        self.observation_spaces = {
-            agent: spaces.Box(whole.low[seen], whole.high[seen])
-            for agent, seen in self._seen.items()
-        }
+        self.observation_spaces = space_by_rack(view.description)
         for space in self.observation_spaces.values():
             view.description.mark(space)
         self.action_spaces = {
@@ -59,7 +56,7 @@ class RackParallelEnv(ParallelEnv):
         self.agents: list[str] = []
         self._obs: np.ndarray | None = None
 
-    def observation_space(self, agent: str) -> spaces.Box:
+    def observation_space(self, agent: str) -> spaces.Space:
         """The cluster's stacked features, then those of the rack's nodes."""
         return self.observation_spaces[agent]
 
@@ -99,7 +96,7 @@ class RackParallelEnv(ParallelEnv):
         """The whole cluster's observation, for a centralised critic."""
         if self._obs is None:
             raise ResetNeeded("There is no state yet. Call reset() first.")
-        return self._obs.copy()
+        return copy.deepcopy(self._obs)
 
     def render(self) -> Any:
         """Draws the cluster as `render_mode` says."""
@@ -115,5 +112,5 @@ class RackParallelEnv(ParallelEnv):
         self, obs: np.ndarray, info: dict[str, float]
     ) -> tuple[dict[str, np.ndarray], Infos]:
         self._obs = obs
-        observations = {agent: obs[seen] for agent, seen in self._seen.items()}
+        observations = {agent: seen(obs) for agent, seen in self._seen.items()}
         return observations, {agent: dict(info) for agent in self._seen}

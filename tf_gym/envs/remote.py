@@ -32,14 +32,18 @@ class RemoteFront(ClusterView, gym.Env[np.ndarray, np.ndarray]):
         self._frames = np.zeros(self._layout.frames_size, np.float32)
         self._memory = self._task.blank_memory(self.num_nodes, slots)
         self._commands = blank_commands(self.num_nodes, slots)
-        self._readings = 0
+        self._readings, self._last = 0, np.zeros(0, np.uint8)
 
     def features(self, telemetry: np.ndarray) -> np.ndarray:
         """Takes the next reading. Returns the observation."""
         obs = np.empty(self._layout.size, np.float32)
         _kernels(self._task)[0](telemetry, self._memory, self._frames, self._readings, obs)
-        self._readings += 1
+        self._readings, self._last = self._readings + 1, telemetry
         return obs
+
+    def last_telemetry(self) -> np.ndarray:
+        """The reading behind the last observation, (1, bytes)."""
+        return self._last[None]
 
     def commands(self, telemetry: np.ndarray, action: np.ndarray) -> np.ndarray:
         """What an action asks of the jobs in a reading. The next call reuses the buffer."""

@@ -11,7 +11,7 @@ import numpy as np
 from tf_gym.envs import arguments
 from tf_gym.envs.compiled_front import CompiledFront
 from tf_gym.envs.forking import redraw
-from tf_gym.envs.view import checked_action
+from tf_gym.envs.view import checked_action, pick
 from tf_gym.ids.registry import entry_of
 from tf_gym.scenario.loading import ScenarioLike
 from tf_gym.scheduling.futures import Past
@@ -38,7 +38,7 @@ class ThunderfieldEnv(CompiledFront, gym.Env[np.ndarray, np.ndarray]):
         trace: A job trace to use instead of generated jobs.
         split: The pool of histories: `train`, `val` or `test`.
         render_mode: `rgb_array`, `ansi` or None.
-        observations: `flat`, or `rows`: one scaled row a node, with its context.
+        observations: `flat`; `rows`, one scaled row a node, with its context; or `graph`.
         actions: `nodes`, or `discrete`: a grouping and a power level for each lead job.
         reward: `ratio`, or `additive`, which sums to minus the steps times the episode's ratio.
         hold: How many steps each action lasts.
@@ -91,7 +91,9 @@ class ThunderfieldEnv(CompiledFront, gym.Env[np.ndarray, np.ndarray]):
             self.resets, self._past = self.resets + 1, None
             obs = np.empty(self._obs_size, _FLOAT32)
             batch.play(batch.rows, np.zeros(0, _FLOAT32), obs, self._info, _TAKEN, 0, 1)
-            return batch.present(obs[None])[0], dict(zip(self._keys, self._info, strict=False))
+            return pick(batch.present(obs[None]), 0), dict(
+                zip(self._keys, self._info, strict=False)
+            )
         finally:
             batch.lock.release()
 
@@ -115,7 +117,7 @@ class ThunderfieldEnv(CompiledFront, gym.Env[np.ndarray, np.ndarray]):
                 action = checked_action(action, self.description.action_space)
                 batch.play(batch.rows, action, obs, info, _TAKEN, 0, 1)
             self._actions_left = left = self._actions_left - 1
-            shown = obs if self._is_flat else batch.present(obs[None])[0]
+            shown = obs if self._is_flat else pick(batch.present(obs[None]), 0)
             # NumPy's floats are Python's too, and have the dtype that TorchRL asks them for.
             return shown, info.item(-1), False, not left, dict(zip(self._keys, info))  # noqa: B905
         finally:

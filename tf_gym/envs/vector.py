@@ -16,7 +16,7 @@ from tf_gym.envs import arguments
 from tf_gym.envs.compiled_front import CompiledFront
 from tf_gym.envs.single import ThunderfieldEnv
 from tf_gym.envs.threads import play_in_threads, usable_threads
-from tf_gym.envs.view import checked_action, layout_of
+from tf_gym.envs.view import checked_action, layout_of, pick
 from tf_gym.ids.registry import entry_of
 from tf_gym.scenario.loading import ScenarioLike, load_scenario
 from tf_gym.scenario.scenario import Scenario
@@ -181,8 +181,9 @@ class ThunderfieldVectorEnv(CompiledFront, VectorEnv):
     def _last_words(self, flat: np.ndarray, infos: np.ndarray, ended: np.ndarray) -> dict[str, Any]:
         """The entries of `info` that keep the ends of episodes which are reset in the same step."""
         indices, last = np.flatnonzero(ended), np.full(self.num_envs, None)
-        for i, obs in zip(indices, self._simulation.present(flat[indices], indices), strict=True):
-            last[i] = obs
+        shown = self._simulation.present(flat[indices], indices)
+        for at, i in enumerate(indices):
+            last[i] = pick(shown, at)
         return {
             "final_obs": last,
             "_final_obs": ended.copy(),

@@ -1,6 +1,8 @@
 """What every front tells about its cluster: its spaces and its fabric. It loads no simulator."""
 
-from collections.abc import Sequence
+import copy
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import networkx as nx
@@ -12,6 +14,7 @@ from tf_gym.ids.description import Description, task_of
 from tf_gym.ids.registry import entry_of
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.support.errors import InputError
+from tf_gym.tasks import graph as graphs
 from tf_gym.tasks.frames import Layout
 from tf_gym.tasks.keywords import Keywords
 from tf_gym.tasks.task import Task
@@ -27,8 +30,7 @@ def describe_cluster(
 ) -> Description:
     """The description of an environment whose id has a compiled task."""
     task, nodes = task_of(env), scenarios[0].cluster.nodes
-    layout = layout_of(task, scenarios[0])
-    observations = _OBSERVATION_SPACES[keywords.observations](task, layout)
+    observations = _OBSERVATION_SPACES[keywords.observations](task, scenarios[0])
     actions: spaces.Space = spaces.Box(-1, 1, (nodes * task.NODE_ACTIONS,))
     if keywords.actions == "discrete":
         actions = spaces.MultiDiscrete(np.repeat(task.DISCRETE_SIZES, nodes))
@@ -42,7 +44,8 @@ def under_keywords(description: Description, keywords: Keywords) -> Description:
     return describe_cluster(description.id, description.scenarios, keywords)
 
 
-def _flat_space(task: Task, layout: Layout) -> spaces.Box:
+def _flat_space(task: Task, scenario: Scenario) -> spaces.Box:
+    layout = layout_of(task, scenario)
     bounds = np.empty((2, layout.size), np.float32)
     names = task.CLUSTER_FEATURES, task.NODE_FEATURES
     for part, features in zip(layout.split(bounds), names, strict=True):
@@ -51,14 +54,29 @@ def _flat_space(task: Task, layout: Layout) -> spaces.Box:
     return spaces.Box(*bounds)
 
 
-def _row_space(task: Task, layout: Layout) -> spaces.Box:
-    high = np.full((layout.nodes, len(task.ROW_FEATURES)), task.ROW_BOUND, np.float32)
+def _row_space(task: Task, scenario: Scenario) -> spaces.Box:
+    high = np.full((scenario.cluster.nodes, len(task.ROW_FEATURES)), task.ROW_BOUND, np.float32)
     low = -high
-    low[:, -3:], high[:, -3:] = (0, 0, -1), layout.nodes
+    low[:, -3:], high[:, -3:] = (0, 0, -1), scenario.cluster.nodes
     return spaces.Box(low, high)
 
 
-_OBSERVATION_SPACES = {"flat": _flat_space, "rows": _row_space}
+def _graph_space(task: Task, scenario: Scenario) -> spaces.Dict:
+    sizes, bound = graph_sizes(scenario), graphs.BOUND
+    parts = {"cluster": spaces.Box(-bound, bound, (len(graphs.GRAPH_FEATURES["cluster"]),))}
+    for kind, size in sizes._asdict().items():
+        parts[kind] = spaces.Box(-bound, bound, (size, len(graphs.GRAPH_FEATURES[kind])))
+        parts[f"{kind}_mask"] = spaces.Box(0, 1, (size,), np.bool_)
+    for kind, target in ("slot", sizes.node), ("use", sizes.link):
+        ends = np.repeat([[sizes.job], [target]], getattr(sizes, kind), axis=1)
+        parts[f"{kind}_index"] = spaces.Box(0, np.maximum(ends - 1, 1), dtype=np.int64)
+    for name in "job_id", "job_launch":
+        parts[name] = spaces.Box(0, 2**62, (sizes.job,), np.int64)
+    parts["node_place"] = spaces.Box(-1, sizes.node, (sizes.node, 3), np.int64)
+    return spaces.Dict(dict(parts))
+
+
+_OBSERVATION_SPACES = {"flat": _flat_space, "rows": _row_space, "graph": _graph_space}
 
 
 class ClusterView:
@@ -88,6 +106,11 @@ class ClusterView:
     def row_features(self) -> tuple[str, ...]:
         """The names of the columns under `observations="rows"`."""
         return self.description.task.ROW_FEATURES
+
+    @property
+    def graph_features(self) -> dict[str, tuple[str, ...]]:
+        """The names of each array's columns under `observations="graph"`."""
+        return dict(graphs.GRAPH_FEATURES)
 
     @property
     def graph(self) -> nx.Graph:
@@ -137,10 +160,17 @@ class ClusterView:
         """Views an observation as (..., stack, 7) and (..., nodes, stack, F), newest step first."""
         if self.description.keywords.observations != "flat":
             raise InputError(
-                "Under observations='rows' there is no stack to split. Pick columns by their "
-                "names, in row_features."
+                "Only a flat observation has a stack to split. Pick columns by their names, in "
+                "row_features or graph_features."
             )
         return self._layout.split(obs)
+
+    def last_telemetry(self) -> np.ndarray:
+        """The reading behind each environment's last observation, (envs, bytes)."""
+        raise InputError(
+            "This controller reads its environment's Telemetry, which this batch keeps in other "
+            "environments. Use gym.make, gym.make_vec or tf_gym.make_sb3_vec_env."
+        )
 
 
 def layout_of(task: Task, scenario: Scenario) -> Layout:
@@ -149,15 +179,50 @@ def layout_of(task: Task, scenario: Scenario) -> Layout:
     return Layout(scenario.cluster.nodes, scenario.control.stack, *widths)
 
 
-def parts_by_rack(description: Description) -> dict[str, np.ndarray]:
-    """For each rack's agent, the indices that pick its part of the whole observation."""
-    view = ClusterView(description)
-    racks = view.node_rack
-    parts = [np.flatnonzero(racks == rack) for rack in np.unique(racks)]
-    if description.keywords.observations == "flat":
+def graph_sizes(scenario: Scenario) -> graphs.Sizes:
+    """The rows of a graph observation's arrays."""
+    fabric = build_fabric(scenario.cluster)
+    return graphs.sizes_for(fabric.nodes, len(fabric.cable_bytes_per_s), fabric.gpus)
+
+
+def pick(batch: Any, index: Any) -> Any:
+    """`batch[index]`, for a graph too."""
+    if isinstance(batch, Mapping):
+        return {key: values[index] for key, values in batch.items()}
+    return batch[index]
+
+
+def parts_by_rack(description: Description) -> dict[str, Callable[[Any], Any]]:
+    """For each rack's agent, what gives its part of an observation or of a batch of them."""
+    view, kind = ClusterView(description), description.keywords.observations
+    racks, parts = view.node_rack, dict[str, Callable[[Any], Any]]()
+    if kind == "flat":
         shared, by_node = view.split_observation(np.arange(view._layout.size))
-        parts = [np.concatenate([shared.ravel(), by_node[nodes].ravel()]) for nodes in parts]
-    return {f"rack_{rack}": part for rack, part in enumerate(parts)}
+    for rack in np.unique(racks):
+        nodes = np.flatnonzero(racks == rack)
+        if kind == "flat":
+            values = np.concatenate([shared.ravel(), by_node[nodes].ravel()])
+            parts[f"rack_{rack}"] = functools.partial(np.take, indices=values, axis=-1)
+        elif kind == "rows":
+            parts[f"rack_{rack}"] = functools.partial(np.take, indices=nodes, axis=-2)
+        else:
+            parts[f"rack_{rack}"] = functools.partial(_seen_from, racks == rack)
+    return parts
+
+
+def _seen_from(own: np.ndarray, graph: graphs.Graph) -> graphs.Graph:
+    """Jobs and links join racks, so an agent sees all, and `node_mask` marks its own nodes."""
+    return {key: part.copy() for key, part in graph.items()} | {
+        "node_mask": graph["node_mask"] & own
+    }
+
+
+def space_by_rack(description: Description) -> dict[str, spaces.Space]:
+    """Each rack's agent's observation space."""
+    whole, parts = description.observation_space, parts_by_rack(description)
+    if isinstance(whole, spaces.Dict):
+        return {agent: copy.deepcopy(whole) for agent in parts}
+    return {agent: spaces.Box(part(whole.low), part(whole.high)) for agent, part in parts.items()}
 
 
 def checked_action(action: Any, space: Any, *envs: int) -> np.ndarray:

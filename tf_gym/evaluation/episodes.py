@@ -64,7 +64,7 @@ def play_episodes(env: Any, controller: Any, episodes: Sequence[int]) -> np.ndar
 def play_together(envs: Any, predict: Callable[..., Any], episodes: Sequence[int]) -> np.ndarray:
     """As `play_episodes`, with one episode in each of a native batch's environments."""
     obs, _ = envs.reset(options={"episode": list(episodes)})
-    state, starts, over = None, np.ones(len(obs), bool), False
+    state, starts, over = None, np.ones(len(episodes), bool), False
     while not over:
         actions, state = predict(obs, state=state, episode_start=starts, deterministic=True)
         obs, _, _, truncated, _ = envs.step(actions)

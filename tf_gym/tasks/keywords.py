@@ -8,7 +8,7 @@ from tf_gym.support.errors import InputError, unknown
 
 MAX_HOLD = 1_000_000
 _VALUES = {
-    "observations": ("flat", "rows"),
+    "observations": ("flat", "rows", "graph"),
     "actions": ("nodes", "discrete"),
     "reward": ("ratio", "additive"),
 }
