@@ -1,5 +1,6 @@
 """Runs the manual's examples as they are printed."""
 
+import json
 import re
 import runpy
 import shlex
@@ -7,11 +8,11 @@ import sys
 from pathlib import Path
 
 import gymnasium as gym
-import numpy as np
 import pytest
 from mypy import api as mypy
 
 import tf_gym
+from tf_gym.ids.registry import REGISTERED
 from tf_gym.replays.schedulers import SCHEDULERS
 
 ROOT = Path(__file__).parents[1]
@@ -52,6 +53,12 @@ def test_the_own_ideas_commands_run(cli, tmp_path, monkeypatch):
     assert [cli(*shlex.split(line)[1:]).code for line in commands.splitlines()] == [0, 0]
 
 
+def test_the_environments_examples_run():
+    pytest.importorskip("torch_geometric")
+    exec("\n".join(blocks("docs/environment.md")), names := {})
+    assert names["now"]["node"].x.shape[0] == names["fabric"]["node"].x.shape[0] == 8
+
+
 def test_the_readmes_recipe_runs(capsys):
     recipe = blocks("README.md")[0]
     shorter = recipe.replace("200_000", "1500").replace('"tuned"}', '"tuned"}, episodes=10')
@@ -61,28 +68,45 @@ def test_the_readmes_recipe_runs(capsys):
     assert list(Path("runs/baselines").glob("all-rack-*"))
 
 
-def test_a_task_an_engine_and_a_scheduler_can_be_added(monkeypatch):
-    task, engine, front, scheduler = blocks("docs/architecture.md")
-    Path("frugal.py").write_text(task)
-    Path("roomy.py").write_text(engine)
-    monkeypatch.setitem(SCHEDULERS, "lifo", None)
-    monkeypatch.setattr(gym.envs.registration, "registry", dict(gym.registry))
-    exec(front + scheduler, {})
-
-    env, released = (gym.make(name).unwrapped for name in ("Frugal-v0", "Thunderfield-v0"))
-    env.reset(seed=4)
-    released.reset(seed=4)
-    infos = []
-    for _ in range(20):
+def test_an_id_is_one_folder_and_one_line(cli):
+    task, entry, line = blocks("docs/architecture.md")[:3]
+    Path("frugal").mkdir()
+    for name, text in ("frugal/task.py", task), ("frugal/__init__.py", entry), ("line.py", line):
+        Path(name).write_text(text)
+    (commands,) = blocks("docs/architecture.md", "sh")
+    try:
+        trained, compared, plotted = (
+            cli(*shlex.split(command.replace("Frugal", "line:Frugal"))[1:], "--json").json
+            for command in commands.splitlines()
+        )
+        env = gym.make("Frugal-v0").unwrapped
+        env.reset(seed=4)
         obs, reward, _, _, info = env.step(env.build_action(power=0.5))
-        infos.append((info, released.step(released.noop_action())[4]))
-    newest = dict(zip(env.node_features, env.split_observation(obs)[1][:, 0].T, strict=True))
+        newest = dict(zip(env.node_features, env.split_observation(obs)[1][:, 0].T, strict=True))
+    finally:
+        REGISTERED.pop("Frugal-v0", None)
+        gym.registry.pop("Frugal-v0", None)
+    assert trained["trained_steps"] >= 2000
+    assert json.loads(Path("runs/frugal/controller.json").read_text())["environment"] == "Frugal-v0"
+    assert [row["controller"] for row in compared["rows"]] == ["pid", "runs/frugal"] * 2
+    assert Path(plotted["out"]).is_file()
     assert newest["headroom"] == pytest.approx(
         (newest["limit"] - newest["power"]).clip(0), abs=1e-6
     )
     assert reward == -info["energy_j"] / info["baseline_energy_j"]
-    roomy, exact = np.sum([[one["baseline_work_gpu_s"] for one in pair] for pair in infos], axis=0)
-    assert roomy > 1.05 * exact
+
+
+def test_an_engine_and_a_scheduler_can_be_added(monkeypatch):
+    engine, front, scheduler = blocks("docs/architecture.md")[3:]
+    Path("roomy.py").write_text(engine)
+    monkeypatch.setitem(SCHEDULERS, "lifo", None)
+    exec(front + scheduler, names := {})
+
+    works = []
+    for env in names["RoomyEnv"](), gym.make("Thunderfield-v0").unwrapped:
+        env.reset(seed=4)
+        works.append(sum(env.step(env.noop_action())[4]["work_gpu_s"] for _ in range(20)))
+    assert works[0] > 1.05 * works[1]
 
     Path("jobs.csv").write_text("submit_s,gpus,duration_s\n0,64,10\n1,64,10\n2,64,10\n")
     table = tf_gym.replay("lifo", scenario="small", trace="jobs.csv", nominal=True)

@@ -48,6 +48,8 @@ def read_layout(w: World, t: Telemetry) -> None:
         placed.slack = slot.slack
     for u in range(w.head.uses):
         t.use[u].link, t.use[u].reach_bytes_per_s = w.use[u].link, w.use[u].reach_bytes_per_s
+        # Only uplinks have one, and a NIC's use may now lie where an uplink's did.
+        t.use[u].load = 0.0
 
 
 @inner
