@@ -98,7 +98,7 @@ def control(
     narrator = step_log.Narrator(hosts, say)
     with ExitStack() as held:
         counters = held.enter_context(closing(Counters(uplinks, site.cluster, warn)))
-        decider = Decider(site, controller or entry.live, env, allow_pickle)
+        decider = Decider(site, controller or entry.live, env, allow_pickle, warn)
         taken: Iterator[Step] = (Step(n, decider.decide(s)) for n, s in enumerate(surveys, 1))
         if not recording:
             line = held.enter_context(transport.listen(address, secret))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tf_gym.cluster.fabric import build_fabric
 from tf_gym.live.survey import JobSurvey, NodeSurvey, SlotSurvey, Survey, Targets
 from tf_gym.scenario.cluster import Cluster
-from tf_gym.telemetry.messages import Grouping, NodeReport, Order, RankReport
+from tf_gym.telemetry.messages import UNSORTED, Grouping, NodeReport, Order, RankReport
 
 
 class _Member(NamedTuple):
@@ -71,6 +71,8 @@ class ClusterMap:
             else:
                 launch = known[key][0] if key in known else next(self._launches)
                 self._jobs[key] = launch, found[key]
+                if key not in known and not self._is_sorted(found[key]):
+                    self._warn(f"Job {found[key][0].rank.name}'s {UNSORTED}")
         self._waiting = Counter({k: self._waiting[k] for k in found.keys() - self._jobs.keys()})
         return Survey(
             unix_s=unix_s,
@@ -113,6 +115,12 @@ class ClusterMap:
         for node, gpus in needed.items():
             free_gpus[node] -= gpus
         return None
+
+    def _is_sorted(self, members: list[_Member]) -> bool:
+        """Whether the ranks of each node, and of each rack, follow one another."""
+        nodes = [member.node for member in sorted(members, key=lambda member: member.rank.rank)]
+        places = nodes, self._fabric.node_rack[nodes].tolist()
+        return all(len(list(itertools.groupby(place))) == len(set(place)) for place in places)
 
     def _note_left_out(self, key: str, text: str) -> None:
         self._waiting[key] += 1
@@ -162,6 +170,8 @@ def _job_survey(launch: int, members: list[_Member]) -> JobSurvey:
         wait_s=iteration_s * (1 - max(slot.busy_share for slot in slots)),
         best_iteration_s=min(iteration_s, max(1e-6, *(rank.best_iteration_s for rank in ranks))),
         slots=slots,
+        can_regroup=all(rank.can_regroup for rank in ranks),
+        may_use_tree=ranks[0].may_use_tree,
     )
 
 

@@ -89,6 +89,7 @@ class Loop:
                 due_s = max(due_s, time.monotonic() - self._beat_s / 2) + self._beat_s
                 uplinks = self._poll()
                 survey = self._map.survey(self._reports(), uplinks, time.time())
+                survey = survey.model_copy(update={"uplink_ages_s": self._uplinks.ages_s()})
                 number, within = divmod(beat, self._beats)
                 if not within:
                     with stop.abandonable():

@@ -1,6 +1,7 @@
 """One decision: a survey becomes Telemetry, an observation, an action, Commands and targets."""
 
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,8 +39,9 @@ class Decider:
         controller: ControllerLike,
         env: str | None = None,
         allow_pickle: bool = False,
+        warn: Callable[[str], None] = lambda _: None,
     ) -> None:
-        self._mirror = Mirror(scenario)
+        self._mirror = Mirror(scenario, warn)
         slots = len(Telemetry(self._mirror.telemetry).slot)
         self._front = RemoteFront(scenario, slots, env)
         self._lag = LagEstimate(scenario, slots)

@@ -70,6 +70,9 @@ class _StandInUplinks:
     def bytes_per_s(self, wait_s: float) -> dict[int, float]:
         return {0: 10 * _UPLINK_GBPS * BYTES_PER_GBIT} if self.busy else {}
 
+    def ages_s(self) -> dict[int, tuple[float, float]]:
+        return {}
+
 
 def run_demo(seconds: int, controller: str, say: Callable[[str], None]) -> bool:
     """Returns whether the losses equal plain DDP's, and every limit is back as it was."""

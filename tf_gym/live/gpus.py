@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import pynvml
 
+from tf_gym.live.rates import Rate
 from tf_gym.support.errors import InputError
 from tf_gym.telemetry.messages import GpuReport
 
@@ -46,7 +47,8 @@ class Nvml:
         handles = [_offered(pynvml.nvmlDeviceGetHandleByIndex, index) for index in range(count)]
         named = ((_offered(pynvml.nvmlDeviceGetUUID, h), h) for h in handles if h is not None)
         self._handles = {uuid: handle for uuid, handle in named if uuid}
-        self._energy_mj: dict[str, tuple[int, float]] = {}
+        # The counter moves about ten times a second at best.
+        self._energy = {uuid: Rate(least_span_s=0.2) for uuid in self._handles}
 
     @property
     def uuids(self) -> list[str]:
@@ -81,14 +83,11 @@ class Nvml:
 
     def _mean_power_mw(self, uuid: str) -> float | None:
         """From the energy counter, since older chips' power reading is that of one instant."""
-        handle, before = self._handles[uuid], self._energy_mj.pop(uuid, None)
+        handle = self._handles[uuid]
         energy_mj = _offered(pynvml.nvmlDeviceGetTotalEnergyConsumption, handle)
-        if energy_mj is not None:
-            self._energy_mj[uuid] = energy_mj, (now_s := time.monotonic())
-            # The counter restarts with the driver, and moves about ten times a second.
-            if before and energy_mj > before[0] and now_s - before[1] >= 0.2:
-                return (energy_mj - before[0]) / (now_s - before[1])
-        return _offered(pynvml.nvmlDeviceGetPowerUsage, handle)
+        # No GPU draws nothing, so a counter that stands still says nothing.
+        mean_mw = self._energy[uuid].add(energy_mj, time.monotonic())
+        return mean_mw or _offered(pynvml.nvmlDeviceGetPowerUsage, handle)
 
 
 def _offered(function: Callable[..., Any], argument: Any) -> Any:

@@ -5,11 +5,13 @@ each job's, and its rules for following Commands.
 """
 
 from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 
 from tf_gym.compiled.jit import kernel
 from tf_gym.live.survey import SlotTarget, Survey, Targets
+from tf_gym.live.traffic import Traffic
 from tf_gym.scenario.loading import load_scenario
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.sim import sensors
@@ -28,18 +30,20 @@ from tf_gym.telemetry.readings import Telemetry
 
 # Its power stands in where a GPU gives no reading. Nothing else of it is used.
 _STAND_IN_MODEL = "resnet50"
-# A NIC also carries other things, so a job is charged at most this many times its estimate.
-_MOST_TRAFFIC = 2.0
 
 
 class Mirror:
     """Turns surveys into Telemetry, and Commands into targets.
 
+    Args:
+        scenario: Describes the cluster.
+        warn: Is told of readings that cannot be used.
+
     Attributes:
         telemetry: The buffer that `read` fills.
     """
 
-    def __init__(self, scenario: Scenario) -> None:
+    def __init__(self, scenario: Scenario, warn: Callable[[str], None] = lambda _: None) -> None:
         if scenario.power.site_cap or scenario.power.feed:
             raise InputError(
                 "The live loop cannot hold a site's cap. Remove power.site_cap or power.feed."
@@ -48,6 +52,7 @@ class Mirror:
         blank = empty_world(load_scenario(scenario, {"disturbances": calm}))
         self._blank, self._buffer = World(blank), blank.copy()
         self._world, self._step_s = World(self._buffer), scenario.control.step_s
+        self._traffic, self._fixed = Traffic(warn), set[int]()
         self.telemetry = sensors.blank_messages(self._buffer)["telemetry"]
 
     def read(self, survey: Survey) -> np.ndarray:
@@ -55,7 +60,8 @@ class Mirror:
         self._check(survey)
         self._lay_out(survey)
         self._count_compute(survey)
-        self._count_traffic(survey)
+        self._traffic.count(self._world, survey, self._step_s)
+        self._fixed = {job.launch for job in survey.jobs if not job.can_regroup}
         read_sensors(self._buffer, self.telemetry)
         nodes = Telemetry(self.telemetry).node
         for node in survey.nodes:
@@ -74,6 +80,7 @@ class Mirror:
         for job in w.job[: w.head["jobs"]]:
             own = range(job["first_slot"], job["first_slot"] + job["nodes"])
             grouped = w.head["grouping_lever"] and any(choices[s] for s in own)
+            grouped = grouped and job["launch"] not in self._fixed
             by_node = {nodes[s]: SlotTarget(groups[s], choices[s]) for s in own if grouped}
             groupings[int(job["launch"])] = by_node
         limits_w, default_w = w.node["next_limit_w"].tolist(), w.node["default_w"]
@@ -87,11 +94,12 @@ class Mirror:
             held[slot.node] += slot.gpus
         lists = [[slot.node for slot in job.slots] for job in survey.jobs]
         lists.append([job.launch for job in survey.jobs])
+        uplinks = [*survey.uplink_bytes_per_s, *survey.uplink_ages_s]
         if (
             any(node.node >= len(gpus) for node in survey.nodes)
             or any(node >= len(gpus) or count > gpus[node] for node, count in held.items())
             or any(numbers != sorted(set(numbers)) for numbers in lists)
-            or any(len(gpus) + up >= len(self._world.link) for up in survey.uplink_bytes_per_s)
+            or any(len(gpus) + up >= len(self._world.link) for up in uplinks)
         ):
             raise InputError(
                 "A reading does not fit this cluster. Use the scenario that it was recorded with."
@@ -133,28 +141,6 @@ class Mirror:
         guess_w = busy * slots["draw_w"] + (1 - busy) * slots["wait_w"]
         slots["busy_s"] = busy * self._step_s
         slots["energy_j"] = np.where(np.isnan(power_w), guess_w, power_w) * self._step_s
-
-    def _count_traffic(self, survey: Survey) -> None:
-        """Shares out the links' counters. What no job explains is other traffic."""
-        w, nodes, jobs = self._world, len(self._world.node), len(survey.jobs)
-        uses = w.use[: w.head["uses"]]
-        job, link = uses["job"], uses["link"]
-        rates = uses["bytes"] / w.job["last_iteration_s"][job]
-        counted = np.full(len(w.link), np.nan)
-        for told in survey.nodes:
-            counted[told.node] = told.sent_bytes_per_s
-        for uplink, bytes_per_s in survey.uplink_bytes_per_s.items():
-            counted[nodes + uplink] = bytes_per_s
-        # Timers tell of the last whole iteration. NICs cover the same moments as the uplinks do.
-        on_nic = (link < nodes) & ~np.isnan(counted[link]) & (rates > 0)
-        seen = np.zeros(len(uses))
-        np.divide(rates * counted[link], np.bincount(link, rates)[link], out=seen, where=on_nic)
-        sent, expected = (np.bincount(job, part, jobs) for part in (seen, rates * on_nic))
-        factors = np.divide(sent, expected, out=np.ones(jobs), where=expected > 0)
-        rates *= factors.clip(0, _MOST_TRAFFIC)[job]
-        totals = np.bincount(link, rates, len(w.link))
-        uses["carried_bytes"], w.link["job_bytes"] = rates * self._step_s, totals * self._step_s
-        w.link["other_bytes"] = np.fmax(counted - totals, 0) * self._step_s
 
 
 @kernel

@@ -42,6 +42,8 @@ class JobSurvey(Message):
     wait_s: Seconds
     best_iteration_s: Period
     slots: list[SlotSurvey] = Field(min_length=1)
+    can_regroup: bool = True
+    may_use_tree: bool = False
 
 
 class Survey(Message):
@@ -51,6 +53,8 @@ class Survey(Message):
     nodes: list[NodeSurvey] = Field(default=[])
     jobs: list[JobSurvey] = Field(default=[])
     uplink_bytes_per_s: dict[Index, Rate] = Field(default={})  # Racks first, then pods.
+    # For a rate that is not the last step's: how long ago its window began, and ended.
+    uplink_ages_s: dict[Index, tuple[Seconds, Seconds]] = Field(default={})
 
 
 class SlotTarget(NamedTuple):

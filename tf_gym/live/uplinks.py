@@ -1,11 +1,13 @@
 """Uplinks' byte counters, from files or from a Prometheus exporter. No step waits for them."""
 
 import http.client
+import math
+import threading
 import time
 import urllib.request
 from collections import defaultdict
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Literal, Protocol, Self
 
@@ -13,6 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from pydantic import Field, model_validator
 
 from tf_gym.cluster.fabric import build_fabric
+from tf_gym.live.rates import Rate
 from tf_gym.scenario.base import Settings
 from tf_gym.scenario.cluster import Cluster
 from tf_gym.scenario.loading import fold_case, read_toml
@@ -31,6 +34,9 @@ class Uplinks(Protocol):
 
     def bytes_per_s(self, wait_s: float) -> dict[int, float]:
         """The latest rates, by uplink: racks first, then pods. An unknown one is left out."""
+
+    def ages_s(self) -> dict[int, tuple[float, float]]:
+        """For each rate that is not the last step's: how long ago its window began, and ended."""
 
 
 class _Counter(Settings):
@@ -86,52 +92,67 @@ class Counters:
                 raise unknown("uplink", counter.uplink, names)
             self._sources[counter.source].append(counter)
         self._numbers = {name: number for number, name in enumerate(names)}
-        self._pool = ThreadPoolExecutor(16, "uplinks")
         self._reading: dict[str, Future[tuple[list[float], float]]] = {}
-        self._last: dict[str, tuple[list[float], float]] = {}
-        self._rates: dict[str, list[float]] = {}
+        self._began_s: dict[str, float] = {}
+        self._rates = {source: [Rate() for _ in own] for source, own in self._sources.items()}
+        self._fresh: set[str] = set()
+        # By source: the times of its last two readings.
+        self._read_s: dict[str, tuple[float, float]] = {}
 
     def start(self) -> None:
         for source in self._sources.keys() - self._reading.keys():
-            if (
-                source not in self._last
-                or time.monotonic() - self._last[source][1] >= self._every_s
-            ):
-                self._reading[source] = self._pool.submit(self._read, source)
+            if time.monotonic() - self._began_s.get(source, -math.inf) >= self._every_s:
+                self._began_s[source], self._reading[source] = time.monotonic(), Future()
+                # A pool's threads would keep the process from ending while a source hangs.
+                work = source, self._reading[source]
+                threading.Thread(target=self._read_into, args=work, daemon=True).start()
 
     def bytes_per_s(self, wait_s: float) -> dict[int, float]:
         wait(self._reading.values(), wait_s)
-        for source in [source for source, future in self._reading.items() if future.done()]:
+        self._fresh = {source for source, future in self._reading.items() if future.done()}
+        for source in self._fresh:
             self._take(source, self._reading.pop(source))
         totals: dict[int, float] = defaultdict(float)
-        partial = set()
-        for source, counters in self._sources.items():
-            for index, counter in enumerate(counters):
-                if source in self._rates:
-                    totals[self._numbers[counter.uplink]] += self._rates[source][index]
-                else:
-                    partial.add(self._numbers[counter.uplink])
-        return {
-            n: rate for n, rate in totals.items() if n not in partial and rate < _MAX_BYTES_PER_S
-        }
+        for uplink, _, rate in self._each():
+            # A port that has yet to count a byte adds nothing to its uplink's others.
+            totals[uplink] += math.nan if rate.is_new else rate.per_s or 0.0
+        known = {uplink for uplink, _, rate in self._each() if rate.per_s is not None}
+        return {n: rate for n, rate in totals.items() if n in known and rate < _MAX_BYTES_PER_S}
+
+    def ages_s(self) -> dict[int, tuple[float, float]]:
+        now_s, ages_s = time.monotonic(), {}
+        for uplink, source, rate in self._each():
+            is_current = source in self._fresh and not self._every_s
+            if window_s := rate.window_s or (not is_current and self._read_s.get(source)):
+                ages_s[uplink] = max(0, now_s - window_s[0]), max(0, now_s - window_s[1])
+        return ages_s
 
     def close(self) -> None:
         """Starts no more readings."""
-        self._pool.shutdown(wait=False, cancel_futures=True)
+        self._sources.clear()
+
+    def _each(self) -> Iterator[tuple[int, str, Rate]]:
+        for source, counters in self._sources.items():
+            for counter, rate in zip(counters, self._rates[source], strict=True):
+                yield self._numbers[counter.uplink], source, rate
 
     def _take(self, source: str, reading: Future[tuple[list[float], float]]) -> None:
-        before = self._last.pop(source, None)
-        self._rates.pop(source, None)
+        rates = self._rates[source]
+        counts: Sequence[float | None] = [None] * len(rates)
         try:
-            counts, at_s = self._last[source] = reading.result()
+            counts, at_s = reading.result()
         except (OSError, ValueError, http.client.HTTPException) as error:
             self._warn(f"Cannot read {source}, so no other traffic is seen there: {error}")
-            return
-        if before:
-            sent = [now - then for now, then in zip(counts, before[0], strict=True)]
-            # A counter that has fallen was reset, or has wrapped.
-            if all(size >= 0 for size in sent):
-                self._rates[source] = [size / max(at_s - before[1], 1e-3) for size in sent]
+            at_s = time.monotonic()
+        self._read_s[source] = self._read_s.get(source, (at_s, at_s))[1], at_s
+        for rate, count in zip(rates, counts, strict=True):
+            rate.add(count, at_s)
+
+    def _read_into(self, source: str, reading: Future[tuple[list[float], float]]) -> None:
+        try:
+            reading.set_result(self._read(source))
+        except Exception as error:
+            reading.set_exception(error)
 
     def _read(self, source: str) -> tuple[list[float], float]:
         with (
