@@ -27,12 +27,13 @@ site: $(VENV)/installed
 	tf_gym="$(abspath $(BIN))/tf-gym"; cp docs/examples/*.* "$$folder"; cd "$$folder"; \
 	"$$tf_gym" import topology topology.conf --nodes 'gpu[01-08]' --into site.toml \
 		--set cluster.gpus_per_node=4 --set cluster.rack_uplink_gbps=100; \
-	"$$tf_gym" import trace jobs.txt --into site.toml; \
 	"$$tf_gym" import telemetry gpu-power.csv --into site.toml; \
 	"$$tf_gym" calibrate network nccl-one-node.log nccl-three-nodes.log --into site.toml; \
-	"$$tf_gym" replay --scenario site.toml --schedulers recorded --caps 150,200,250 \
-		--report report.html --price 0.2 --carbon 300 --pue 1.3 \
-		--jobs-out who-pays.csv --plan-out plan.csv $(ARGS); \
+	"$$tf_gym" import trace jobs.txt --service partition=serve --into site.toml; \
+	"$$tf_gym" replay --scenario site.toml --schedulers recorded --controllers static --caps 200,250,300 \
+		--policy-out policy.toml --tariff tariff.csv --demand-charge 12 --currency EUR --pue 1.3 \
+		--feed-kw 22 --site-cap event.csv \
+		--report report.html --jobs-out who-pays.csv --power-out power.csv $(ARGS); \
 	echo "Open $$folder/report.html"
 
 test: $(VENV)/installed-dev

@@ -1,6 +1,6 @@
 """How long replays take on the averaged engine, and what their shortcuts cost in accuracy.
 
-python -m benchmarks.replay_speed [--only philly growth month shortcuts] [--share 0.1]
+python -m benchmarks.replay_speed [--only philly growth month decisions shortcuts] [--share 0.1]
 
 Times are CPU seconds, without compiling, and include reading the trace. CartPole is timed before
 and after each figure that refers to it.
@@ -20,8 +20,13 @@ import numpy as np
 from benchmarks.data import data_folder
 from tf_gym.importers.topology import read_topology
 from tf_gym.importers.trace import write_trace
-from tf_gym.replays import cases
+from tf_gym.replays.answers import replay
 from tf_gym.replays.jobs import Selection
+from tf_gym.replays.outputs import Outputs
+from tf_gym.replays.plans import Plan
+from tf_gym.replays.questions import Questions
+from tf_gym.replays.results import Replay
+from tf_gym.replays.tariff import Tariff
 from tf_gym.scenario.loading import load_scenario
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.scheduling.fifo import Fifo
@@ -48,14 +53,14 @@ def cartpole_step_s() -> float:
     return (time.process_time() - began_s) / len(actions)
 
 
-def timed(scenario: Scenario, plan: cases.Plan, jobs: int | None) -> tuple[float, cases.Replay]:
+def timed(scenario: Scenario, plan: Plan, jobs: int | None) -> tuple[float, Replay]:
     """A replay's time, and its result."""
     began_s = time.process_time()
-    result = cases.replay(scenario, plan, Selection(jobs=jobs))
+    result = replay(scenario, plan, Selection(jobs=jobs))
     return time.process_time() - began_s, result
 
 
-def against_cartpole(name: str, scenario: Scenario, plan: cases.Plan, jobs: int | None) -> str:
+def against_cartpole(name: str, scenario: Scenario, plan: Plan, jobs: int | None) -> str:
     """A replay's time in CartPole steps."""
     before_s = cartpole_step_s()
     time_s, result = timed(scenario, plan, jobs)
@@ -77,7 +82,7 @@ def philly_scenario(**workload: float) -> Scenario:
 def philly(args: argparse.Namespace) -> Iterator[str]:
     """The whole trace, with no control."""
     jobs = round(args.share * PHILLY_JOBS)
-    yield against_cartpole("Philly, static", philly_scenario(), cases.Plan(["tiresias"]), jobs)
+    yield against_cartpole("Philly, static", philly_scenario(), Plan(["tiresias"]), jobs)
 
 
 def growth(args: argparse.Namespace) -> Iterator[str]:
@@ -89,7 +94,7 @@ def growth(args: argparse.Namespace) -> Iterator[str]:
         ("Generated, tuned", load_scenario(AVERAGED), tuned, 200),
     ):
         sizes = [round(args.share * few * factor) for factor in (1, 10)]
-        runs = [timed(scenario, plan or cases.Plan(["tiresias"]), jobs) for jobs in sizes]
+        runs = [timed(scenario, plan or Plan(["tiresias"]), jobs) for jobs in sizes]
         (small_s, small), (large_s, large) = runs
         gpu_s = [next(iter(one.outcomes.values())).gpu_s.sum() for one in (small, large)]
         yield (
@@ -100,22 +105,51 @@ def growth(args: argparse.Namespace) -> Iterator[str]:
             yield from (f"  At {jobs:,}: {note}" for note in result.notes)
 
 
-class OnlyNamed(cases.Plan):
+class OnlyNamed(Plan):
     """A plan without the `power-only` row."""
 
     def cases(self, *args: object) -> list:
         return [case for case in super().cases(*args) if case.controller != "power-only"]
 
 
-def month(args: argparse.Namespace) -> Iterator[str]:
-    """Thirty days of generated jobs, left whole, on Lingjun's hosts: three caps and their range."""
+def lingjun(share: float) -> tuple[Scenario, int]:
+    """Lingjun's hosts, and how many generated jobs make this share of a month on them."""
     racks = read_topology(data_folder() / "topology" / "lingjun" / "topo.csv").racks
     site = load_scenario({"cluster": {"racks": racks}})
-    jobs = round(args.share * 30 * DAY_S * make_generator(site).jobs_per_s)
+    return site, round(share * 30 * DAY_S * make_generator(site).jobs_per_s)
+
+
+def decisions(args: argparse.Namespace) -> Iterator[str]:
+    """The same month with a tariff, a grid event, a feed, a policy search and the report."""
+    site, jobs = lingjun(args.share)
+    with tempfile.TemporaryDirectory() as folder:
+        trace, tariff, event = (Path(folder, f"{name}.csv") for name in ("jobs", "tariff", "event"))
+        write_trace(trace, replace(generate(site, jobs, 0)[0], origin_epoch_s=1_740_787_200))
+        tariff.write_text("time,price\n00:00,0.08\n16:00,0.31\n21:00,0.08\n")
+        start_s = round(args.share * 20 * DAY_S)
+        event.write_text(f"time_s,cap_w\n{start_s},2200000\n{start_s + 7200},\n")
+        questions = Questions(Tariff(path=tariff, demand_charge=12), None, event, 4000)
+        questions = replace(questions, policy_out="policy.toml")
+        plan = Plan([args.scheduler], guesses=args.guesses, questions=questions)
+        time_s, result = timed(load_scenario(site, AVERAGED, trace), plan, None)
+        began_s = time.process_time()
+        Outputs(report=Path(folder, "report.html")).write(result)
+    time_s += time.process_time() - began_s
+    capped, peak_gb = result.rows()[-1], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    yield (
+        f"Lingjun, {args.scheduler}, {capped['jobs']:,} jobs: {time_s / 60:.1f} minutes, "
+        f"{peak_gb:.2f} GB. The event has {capped['pauses']:,} pauses. "
+        f"{result.found and result.found.policy.description}"
+    )
+
+
+def month(args: argparse.Namespace) -> Iterator[str]:
+    """Thirty days of generated jobs, left whole, on Lingjun's hosts: three caps and their range."""
+    site, jobs = lingjun(args.share)
     with tempfile.TemporaryDirectory() as folder:
         trace = Path(folder, "month.csv")
         write_trace(trace, generate(site, jobs, 0)[0])
-        plan = cases.Plan([args.scheduler], guesses=args.guesses, caps=CAPS_W)
+        plan = Plan([args.scheduler], guesses=args.guesses, caps=CAPS_W)
         scenario = load_scenario(site, AVERAGED, trace)
         yield against_cartpole(f"Lingjun, {args.scheduler}, three caps", scenario, plan, None)
 
@@ -155,7 +189,13 @@ def _with_and_without(scenario: Scenario) -> Iterator[str]:
         yield from (f"  {note}" for note in result.notes)
 
 
-PARTS = {"growth": growth, "philly": philly, "month": month, "shortcuts": shortcuts}
+PARTS = {
+    "growth": growth,
+    "philly": philly,
+    "month": month,
+    "decisions": decisions,
+    "shortcuts": shortcuts,
+}
 
 
 def main() -> None:
@@ -166,7 +206,7 @@ def main() -> None:
     parser.add_argument("--scheduler", default="tiresias", help="for the month")
     parser.add_argument("--no-guesses", dest="guesses", action="store_false", help="likewise")
     args = parser.parse_args()
-    timed(load_scenario(AVERAGED), cases.Plan(["tiresias"], ["tuned"], guesses=False), 2)
+    timed(load_scenario(AVERAGED), Plan(["tiresias"], ["tuned"], guesses=False), 2)
     for part in args.only:
         for line in PARTS[part](args):
             print(line, flush=True)

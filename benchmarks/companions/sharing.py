@@ -6,8 +6,9 @@ Run as `python -m benchmarks.companions.sharing`.
 import numpy as np
 
 from tf_gym.cli.common import print_table
-from tf_gym.replays.cases import Plan, replay
+from tf_gym.replays.answers import replay
 from tf_gym.replays.jobs import Selection
+from tf_gym.replays.plans import Plan
 from tf_gym.scenario.loading import load_scenario
 
 SEEDS = 5

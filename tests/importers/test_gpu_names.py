@@ -154,7 +154,7 @@ def test_only_telemetry_replaces_a_gpu_that_is_set(imported, log, before, after,
 
 
 def test_a_curve_left_behind_is_pointed_out(imported):
-    curve = "".join(f"{k} = {v}\n" for k, v in GPUS["a100"].curves["vision"])
+    curve = "".join(f"{k} = {v}\n".lower() for k, v in GPUS["a100"].curves["vision"])
     assert "a100 is unused" in imported(sacct("h200"), f"[power.curves.a100.all]\n{curve}")[1]
 
 

@@ -6,6 +6,8 @@ import shlex
 import shutil
 from pathlib import Path
 
+from tf_gym.scenario.policy import load_policy
+
 DOCS = Path(__file__).parents[2] / "docs"
 
 
@@ -24,21 +26,18 @@ def test_the_guide_leads_from_four_files_to_an_answer(cli, tmp_path, monkeypatch
             shown = Path("site.toml").read_text() if language == "toml" else printed
             assert set(block.splitlines()) <= set(shown.splitlines())
 
-    for column in ("kWh saved", "range", "peak kW", "slowdown p50", "mean wait", "across racks"):
-        assert column in printed
-        assert column in page
+    assert "What to do: Apply the rules in policy.toml." in printed
+    assert "the site's cap is held" in printed
     with open("who-pays.csv", newline="") as file:
         rows = list(csv.DictReader(file))
-    assert {row["controller"] for row in rows} == {
-        "static",
-        "power-only",
-        "tuned",
-        "cap-150",
-        "cap-200",
-        "cap-250",
-    }
-    assert {row["tenant"] for row in rows} == {"language", "speech", "vision"}
-    assert "would save" in Path("report.html").read_text(encoding="utf-8")
+    controllers = {"static", "cap-200", "cap-250", "cap-300", "site-cap"}
+    assert {row["controller"] for row in rows} == controllers
+    assert {row["tenant"] for row in rows} == {"assistant", "language", "speech", "vision"}
+    assert "Apply the rules in policy.toml" in Path("report.html").read_text(encoding="utf-8")
+    policy = load_policy("policy.toml")
+    assert policy.rule_for("assistant", "serve", "high", 4).limit_w is None
+    assert policy.rule_for("a newcomer", "train", "normal", 8).limit_w < 400
+    assert load_policy("pauses.toml").rule_for(qos="low").pause == "first"
 
 
 def test_make_site_runs_the_guides_commands():

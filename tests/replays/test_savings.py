@@ -21,7 +21,9 @@ def test_caps_by_hand(replay_jobs, paper_site, engine):
     assert table.slowdown_mean.tolist() == pytest.approx([1, 1.5, 2.5, 1])
     capped = table.loc["cap-200"]
     assert (capped.kwh_saved, capped.saved_share) == pytest.approx((0.1, 0.1))
-    assert (capped.money_saved, capped.carbon_saved_kg) == pytest.approx((0.03, 0.075))
+    # The meter sees only the draw above idle: 1 h at 335 W each, against 1.5 h at 135 W.
+    assert (capped.meter_kwh_saved, capped.gpu_hours_added) == pytest.approx((0.265, 1))
+    assert (capped.money_saved, capped.carbon_saved_kg) == pytest.approx((0.0795, 0.19875))
     rest_w = 6 * 65 + 8 * 100 + 250
     peaks_w = [rest_w + 2 * gpu_w for gpu_w in (400, 200, 100, 400)]
     assert (1000 * table.peak_kw).tolist() == pytest.approx(peaks_w)
@@ -31,13 +33,13 @@ def test_caps_by_hand(replay_jobs, paper_site, engine):
 def test_each_guess_by_hand(replay_jobs, paper_site):
     row = replay_jobs([HOUR], paper_site, caps=[200]).loc["cap-200"]
     expected = {
-        "low_slowdown": 1 - 1.25 * 0.6,
+        "low_slowdown": 1 - 1.15 * 0.6,
         "high_slowdown": 1 - 1.75 * 0.6,
         "low_draw": 0.8 - 1.25 * 0.6,
         "low_host_power": 0.9 - 1.5 * 0.5,
         "high_host_power": 1.1 - 1.5 * 0.7,
         "low": -0.05,
-        "high": 0.25,
+        "high": 0.31,
     }
     assert {name: row[f"kwh_saved_{name}"] for name in expected} == pytest.approx(expected, 1e-2)
 
@@ -96,7 +98,11 @@ def test_the_peak_is_a_mean_over_one_step(replay_jobs, paper_site, mode):
         ({"caps": [float("nan")]}, "Give watts"),
         ({"caps": [250], "nominal": True}, "Leave out --nominal"),
         ({"caps": [250], "controllers": {"cap-250": "tuned"}}, "Relabel"),
-        ({"pue": 0.9}, "1 or more"),
+        ({"pue": 0.9}, "from 1 to 10"),
+        ({"price": 1e308, "pue": 2}, "price of a kWh"),
+        ({"demand_charge": -1}, "for a kW"),
+        ({"max_slowdown": 0.05}, "such as 1.05"),
+        ({"timezone": "Mars/Olympus"}, "Unknown --timezone"),
         ({"price": float("inf")}, "price of a kWh"),
     ],
 )

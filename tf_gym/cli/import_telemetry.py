@@ -28,7 +28,7 @@ def import_telemetry(
     """Read GPU power from the logs of nvidia-smi, rocm-smi, DCGM or Prometheus."""
     from tf_gym.calibration.limits_in_force import limit_settings, unlimited_power_w
     from tf_gym.importers.gpu_names import one_type
-    from tf_gym.importers.site import update_site
+    from tf_gym.importers.site import BY_JOBS_ENERGY, update_site
     from tf_gym.importers.site_gpu import adopt_gpu
     from tf_gym.importers.telemetry import power_quantiles_w, read_telemetry
     from tf_gym.sim.power import curve_of
@@ -53,6 +53,12 @@ def import_telemetry(
             warnings.warn(
                 f"The logs name no GPU type, so their watts are taken as those of the site's "
                 f"{gpu}. Set cluster.gpu to the nearest of {', '.join(GPUS)}.",
+                stacklevel=1,
+            )
+        if BY_JOBS_ENERGY in site.sources.get("power.host_w_per_gpu", ""):
+            warnings.warn(
+                "The hosts' power was fitted to jobs' energy, less what their GPUs were then taken "
+                "to draw. Run tf-gym import trace again, to fit it to these logs.",
                 stacklevel=1,
             )
         if quantiles_w is None:

@@ -3,7 +3,7 @@
 import warnings
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -12,6 +12,10 @@ from tf_gym.cli.import_report import say_site, say_skipped
 from tf_gym.scenario.catalogues import models_of
 from tf_gym.scenario.loading import load_scenario
 from tf_gym.support.files import check_new_csv
+
+if TYPE_CHECKING:
+    from tf_gym.importers.jobs import JobLog
+    from tf_gym.replays.host_fit import HostFit
 
 
 def import_trace(
@@ -60,6 +64,7 @@ def import_trace(
     for doubt in mismatches(trace, scenario) if scenario else ():
         warnings.warn(doubt, stacklevel=1)
     warn_of_unknown_models(trace, models_of(scenario or load_scenario()))
+    fit = _fit_hosts(trace, into, file.name) if into else None
     gpu_s = trace.gpus * trace.duration_s
     origin_s = trace.origin_epoch_s
     first = None if origin_s is None else datetime.fromtimestamp(origin_s, UTC)
@@ -76,11 +81,31 @@ def import_trace(
         "jobs_with_hosts": (trace.node_list != "").sum(),
         "services": trace.service.sum(),
         "still_running": trace.running,
+        "host_fit": fit and fit._asdict(),
     }
     if as_json:
         return print_json(summary)
-    say(f"{file} ({name}): {len(trace):,} jobs, {gpu_s.sum() / 3600:,.1f} GPU-hours")
-    since = f" from {summary['first_submit']}" if first else ""
+    _say_jobs(file, trace, summary)
+    if fit:
+        say(
+            f"Hosts draw {fit.host_w_per_gpu:g} W a GPU, by the energy of {fit.fitted_jobs:,} jobs."
+        )
+        say(
+            f"On {fit.tested_jobs:,} later jobs the model's energy is off by "
+            f"{fit.total_error:+.1%} in all, and by {fit.median_error:.1%} for the median job."
+        )
+    elif not into and trace.energy_j is not None and (trace.energy_j > 0).any():
+        say("The log has jobs' energy. To fit the hosts' power to it, give --into.")
+    if into:
+        say_site(into, load_scenario(into))
+
+
+def _say_jobs(file: Path, trace: "JobLog", summary: dict[str, Any]) -> None:
+    from tf_gym.importers.slurm import SACCT_COMMAND
+
+    gpu_s = trace.gpus * trace.duration_s
+    say(f"{file} ({summary['format']}): {len(trace):,} jobs, {gpu_s.sum() / 3600:,.1f} GPU-hours")
+    since = f" from {summary['first_submit']}" if summary["first_submit"] else ""
     say(f"Period: {timedelta(seconds=round(summary['span_s']))}{since}")
     say(f"Largest job: {trace.gpus.max():,} GPUs. Tenants: {summary['tenants']:,}.")
     say(f"Jobs that list their hosts: {summary['jobs_with_hosts']:,}")
@@ -90,7 +115,19 @@ def import_trace(
     if trace.running:
         say(f"Still running, and counted up to the export: {trace.running:,}")
     say_skipped(trace.skipped)
-    if name.startswith("sacct") and not summary["jobs_with_hosts"]:
+    if summary["format"].startswith("sacct") and not summary["jobs_with_hosts"]:
         say(f"To replay where jobs really ran, export them with: {SACCT_COMMAND}")
-    if into and scenario:
-        say_site(into, scenario)
+
+
+def _fit_hosts(log: "JobLog", into: Path, source: str) -> "HostFit | None":
+    from tf_gym.importers.site import BY_JOBS_ENERGY, update_site
+
+    if log.energy_j is None or not (log.energy_j > 0).any():
+        return None
+    # Only a log that has energies waits for the simulator to load.
+    from tf_gym.replays.host_fit import fit_hosts
+
+    if fit := fit_hosts(log, log.energy_j, load_scenario(into)):
+        fitted = {"power": {"host_w_per_gpu": fit.host_w_per_gpu}}
+        update_site(into, fitted, f"{BY_JOBS_ENERGY} {source}")
+    return fit

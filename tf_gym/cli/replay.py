@@ -98,15 +98,57 @@ def replay(
         bool, typer.Option(help="Let a long replay take shortcuts, which it then lists.")
     ] = True,
     env: EnvOption = None,
+    tariff: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE.csv", help="Prices, and perhaps carbon, by time of day or date."
+        ),
+    ] = None,
+    demand_charge: Annotated[
+        float | None, typer.Option(help="For a kW of each month's highest 15-minute mean.")
+    ] = None,
+    currency: Annotated[str | None, typer.Option(help="What to call money, such as EUR.")] = None,
+    timezone: Annotated[
+        str | None,
+        typer.Option(
+            help="That of --tariff's and --site-cap's times, such as Europe/Paris.  [default: UTC]"
+        ),
+    ] = None,
+    power_out: Annotated[
+        Path | None, typer.Option(help="Write a new CSV of each row's 15-minute means of power.")
+    ] = None,
+    site_cap: Annotated[
+        str | None,
+        typer.Option(
+            metavar="W|FILE.csv", help="Add the row site-cap, under a cap on the whole cluster."
+        ),
+    ] = None,
+    feed_kw: Annotated[
+        float | None, typer.Option(help="Count the nodes that fit under a feed of these kW.")
+    ] = None,
+    policy: Annotated[
+        Path | None, typer.Option(metavar="FILE.toml", help="Add the row policy, under its rules.")
+    ] = None,
+    policy_out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.toml", help="Find the rules that save most, and write them."),
+    ] = None,
+    max_slowdown: Annotated[
+        float, typer.Option(help="The most that those rules, or any advice, may slow jobs.")
+    ] = 1.05,
 ) -> None:
     """Run every job to its end under whole schedulers, with and without control."""
-    from tf_gym.replays import cases as library
+    from tf_gym.replays import answers
     from tf_gym.replays.jobs import Selection
-    from tf_gym.replays.outputs import Outputs
+    from tf_gym.replays.outputs import Outputs, facts_of
+    from tf_gym.replays.plans import Plan
+    from tf_gym.replays.questions import Questions
+    from tf_gym.replays.results import Replay
     from tf_gym.replays.tariff import Tariff
 
     settings = on_engine(scenario_of_id(env, scenario, trace, assignments), engine)
-    plan = library.Plan(
+    prices = Tariff(price, carbon, pue, tariff, demand_charge, currency, timezone)
+    plan = Plan(
         split_names(schedulers, "--schedulers"),
         None if controllers is None else split_names(controllers, "--controllers"),
         nominal,
@@ -114,29 +156,30 @@ def replay(
         () if caps is None else split_names(caps, "--caps"),
         shortcuts,
         env,
+        Questions.asked(prices, policy, site_cap, feed_kw, max_slowdown, policy_out),
     )
-    tariff, outputs = Tariff(price, carbon, pue), Outputs(jobs_out, plan_out, report)
+    outputs = Outputs(jobs_out, plan_out, report, power_out, policy_out)
     outputs.check(plan)
-    finished: deque[library.Replay] = deque(maxlen=1)
+    finished: deque[Replay] = deque(maxlen=1)
     announce = RowAnnouncer()
 
-    def keep(result: library.Replay) -> None:
+    def keep(result: Replay) -> None:
         finished.append(result)
         announce(result)
 
     def hand_over() -> None:
-        if not finished or not (rows := finished[0].rows(tariff)):
+        if not finished or not (rows := finished[0].rows()):
             return
         result = finished.pop()
         # Printed first, so that a file that cannot be written does not cost the whole result.
         if as_json:
-            print_json({"rows": rows} | result.facts())
+            print_json({"rows": rows} | facts_of(result))
         else:
-            print_rows(rows, result.chosen.skipped, result.notes)
-        for path in outputs.write(result, tariff):
+            print_rows(result, rows)
+        for path in outputs.write(result):
             say(f"Wrote {path}.", err=as_json)
 
     with on_interrupt(hand_over), progress("Replaying") as tell:
         selection = Selection(start, end, jobs, seed)
-        library.replay(settings, plan, selection, workers, ray, tell, keep)
+        answers.replay(settings, plan, selection, workers, ray, tell, keep)
     hand_over()

@@ -4,6 +4,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from tf_gym.cli.common import print_table, say
+from tf_gym.support.text import one_line
 
 if TYPE_CHECKING:
     from tf_gym.replays.results import Replay
@@ -33,13 +34,13 @@ class RowAnnouncer:
                 )
 
 
-def print_rows(rows: list[dict[str, Any]], skipped: dict[str, int], notes: list[str]) -> None:
-    """Prints every row's schedule, and then the savings."""
+def print_rows(result: "Replay", rows: list[dict[str, Any]]) -> None:
+    """Prints every row's schedule, then the savings and their costs, and then what to do."""
     say(f"{rows[0]['jobs']:,} jobs, each run to its end.")
-    for reason, count in skipped.items():
+    for reason, count in result.chosen.skipped.items():
         say(f"Skipped {count:,}: {reason}.")
-    for note in notes:
-        say(note)
+    for note in result.notes:
+        say(one_line(note))
     header = ("scheduler", "controller", "mean JCT s", "mean wait s", "makespan s", "preemptions")
     titles = (*header, "across racks", "kWh", "peak kW", "fairness")
     print_table(titles, [_schedule_cells(row) for row in rows])
@@ -48,7 +49,42 @@ def print_rows(rows: list[dict[str, Any]], skipped: dict[str, int], notes: list[
             say(f"GPU utilisation under {row['scheduler']}: {row['gpu_utilisation']:.1%}.")
     if controlled := [_saving_cells(row) for row in rows if row["controller"] != "static"]:
         say("The jobs' own energy, against static under the same scheduler:")
-        print_table(list(controlled[0]), [list(cells.values()) for cells in controlled])
+        _print_cells(controlled)
+    questions = result.runner.plan.questions
+    if controlled or rows[0]["bill"] is not None or questions.feed_kw is not None:
+        say("The whole cluster at the meter, over one period for all rows:")
+        _print_cells([_meter_cells(row, questions.tariff.currency) for row in rows])
+    if questions.site_cap is not None:
+        for row in (row for row in rows if row["controller"] == "site-cap"):
+            held = f"passed for {row['over_cap_s']:,.0f} s" if row["over_cap_s"] else "held"
+            say(f"Under {row['scheduler']} the site's cap is {held}. Pauses: {row['pauses']:,}.")
+    if result.runner.plan.caps_w or questions.policy or result.found:
+        _print_advice(result)
+
+
+def _print_advice(result: "Replay") -> None:
+    from tf_gym.replays.advice import advise
+    from tf_gym.replays.rules import whom
+    from tf_gym.replays.wording import figure
+
+    tariff = result.runner.plan.questions.tariff
+    if result.found:
+        for number, rule in enumerate(result.found.policy.rules, 1):
+            limit = f"{rule.limit_w:g} W" if rule.limit_w else "left alone"
+            say(one_line(f"Rule {number}, for {whom(rule)}: {limit}."))
+        say(result.found.policy.description)
+    advice = advise(result, tariff)
+    say(one_line(f"What to do: {advice.headline} {advice.step}"))
+    if best := advice.best:
+        money = best.year.money
+        worth = "" if money is None else f", worth {figure(money)} {tariff.currency or ''}".rstrip()
+        saves = f"saves {figure(best.year.kwh)} kWh at the meter{worth}"
+        say(one_line(f"In a year that {saves}, and adds {figure(best.year.gpu_hours)} GPU-hours."))
+        say(one_line(best.costs))
+
+
+def _print_cells(lines: list[dict[str, str]]) -> None:
+    print_table(list(lines[0]), [list(cells.values()) for cells in lines])
 
 
 def _schedule_cells(row: dict[str, Any]) -> list[str]:
@@ -66,16 +102,37 @@ def _schedule_cells(row: dict[str, Any]) -> list[str]:
 
 def _saving_cells(row: dict[str, Any]) -> dict[str, str]:
     low, high = row["kwh_saved_low"], row["kwh_saved_high"]
-    worth = {"money": row["money_saved"], "kg CO2": row["carbon_saved_kg"]}
     return {
         "scheduler": row["scheduler"],
         "controller": row["controller"],
         "kWh saved": f"{row['kwh_saved']:,.2f}",
         "range": "-" if low is None else f"{low:,.2f} to {high:,.2f}",
         "share": f"{row['saved_share']:.1%}",
-        **{title: f"{value:,.2f}" for title, value in worth.items() if value is not None},
         "EDP": f"{row['edp_ratio']:.3f}",
         "slowdown p50 / p95 / p99": " / ".join(
             f"{row[f'slowdown_p{percent}']:.3f}" for percent in (50, 95, 99)
         ),
     }
+
+
+def _meter_cells(row: dict[str, Any], currency: str | None) -> dict[str, str]:
+    unit = f", {one_line(currency)}" if currency else ""
+    columns = {
+        "meter kWh saved": ("meter_kwh_saved", ",.2f"),
+        f"bill{unit}": ("bill", ",.2f"),
+        f"money saved{unit}": ("money_saved", ",.2f"),
+        "kg CO2 saved": ("carbon_saved_kg", ",.2f"),
+        "GPU-hours added": ("gpu_hours_added", ",.1f"),
+        "services' throughput": ("service_throughput", ".3f"),
+        "timed out": ("timed_out", ","),
+        "nodes that fit": ("nodes_that_fit", ","),
+        "work at feed": ("work_at_feed", ".3f"),
+    }
+    cells = {
+        title: f"{row[key]:{form}}"
+        for title, (key, form) in columns.items()
+        if row[key] is not None
+    }
+    worst = f"{one_line(row['worst_tenant'])[:40]} {row['worst_tenant_slowdown']:.3f}"
+    names = {"scheduler": row["scheduler"], "controller": row["controller"]}
+    return names | cells | {"slowed most": worst if row["worst_tenant"] else "-"}

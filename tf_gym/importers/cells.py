@@ -105,6 +105,26 @@ def is_date(cell: str) -> bool:
     return bool(_DATE_LIKE.search(cell[:60]))
 
 
+def is_time_of_day(cell: str) -> bool:
+    """Whether a cell is a clock's time with no date."""
+    return bool(_CLOCK.fullmatch(cell))
+
+
+def parse_time_of_day(cell: str) -> float:
+    """Reads a time such as 16:00 or 4:00 PM as seconds since midnight."""
+    if not is_time_of_day(cell) or cell.startswith("24:"):
+        raise ValueError("is not a time of day from 00:00 to 23:59. Give those or dates throughout")
+    if names_zone(cell):
+        raise ValueError("names a zone. Leave that out, and give --timezone")
+    return parse_date(f"1970-01-01 {cell}")
+
+
+def names_zone(cell: str) -> bool:
+    """Whether a time has an offset or a zone of its own."""
+    clock = _CLOCK.search(cell[:80])
+    return bool(_ZONE.search(cell[:80]) or (clock and (clock[5] or clock[6])))
+
+
 def ends_in_year(cell: str) -> bool:
     """Whether a date is written like 01/02/2025."""
     return bool(_YEAR_LAST.match(cell))

@@ -14,6 +14,7 @@ from tf_gym.importers.hostlist import expand
 from tf_gym.importers.job_tables import write_trace
 from tf_gym.importers.streams import PathLike
 from tf_gym.scenario.loading import MAX_TOML_BYTES, fold_case, load_scenario
+from tf_gym.scenario.migration import SITE_DEFAULTS, USUAL_AT_A_SITE
 from tf_gym.scenario.scenario import FORMAT_VERSION, Scenario
 from tf_gym.support.errors import InputError
 from tf_gym.support.files import read_text, refuse_special, write_bytes, write_text
@@ -22,6 +23,7 @@ from tf_gym.workload.trace import Trace
 
 ASSUMED = "assumed: the default"
 BY_HAND = "set by hand"
+BY_JOBS_ENERGY = "jobs' energy in"
 
 # What an answer depends on most. Those that no file has set are marked as assumed.
 IMPORTANT = (
@@ -150,6 +152,10 @@ def _draft(path: Path, changes: Mapping[str, Mapping[str, Any]]) -> str:
                     raise InputError(f"{key} has no setting {keys[-1]}. Check the key.")
             section[_spelling(section, keys[-1])] = _item(value)
             sources[".".join(keys)] = mark
+    for name, usual in SITE_DEFAULTS.items():
+        section = document.setdefault(_spelling(document, name), {})
+        for key in usual.keys() - map(str.lower, section):
+            section[key], sources[f"{name}.{key}"] = usual[key], USUAL_AT_A_SITE
     written = [".".join(keys) + "." for keys, _ in _leaves(fold_case(document.unwrap()))]
     for key in IMPORTANT:
         if any(name.startswith(f"{key}.") for name in sources):

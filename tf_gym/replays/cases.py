@@ -1,29 +1,32 @@
-"""Running every job to its end under whole schedulers, with and without control."""
+"""Running every case of a plan: each scheduler, with and without control, under each guess."""
 
 import functools
 import warnings
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
+from typing import NamedTuple
 
 import numpy as np
 
 from tf_gym.envs.replayed import ReplayedCluster
-from tf_gym.evaluation.parallel import as_finished, check_workers
+from tf_gym.evaluation.parallel import as_finished
 from tf_gym.evaluation.request import STATIC
-from tf_gym.replays.effort import Effort, choose_effort
-from tf_gym.replays.guesses import AS_ASSUMED, Guess, guesses_to_run
-from tf_gym.replays.jobs import Selection, choose_jobs
+from tf_gym.replays.assumptions import AS_ASSUMED, Guess, guesses_to_run
+from tf_gym.replays.feed import check_feed
+from tf_gym.replays.jobs import Chosen
+from tf_gym.replays.meter import Calendar
 from tf_gym.replays.outcomes import Outcome
-from tf_gym.replays.pauses import feed_caps_for
+from tf_gym.replays.pauses import feed_caps_for, least_draw
 from tf_gym.replays.plans import Case, Plan
 from tf_gym.replays.results import Replay
+from tf_gym.replays.rules import rules_by_job, unused_rules
 from tf_gym.replays.runs import Report, Runner, clipped_cap_w, part_of
+from tf_gym.replays.shortcuts import Shortcuts, choose_shortcuts
+from tf_gym.replays.site_cap import site_caps
 from tf_gym.scenario.loading import on_engine
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.scheduling.interface import Setup
 from tf_gym.support.errors import InputError
-
-__all__ = ["Plan", "Replay", "replay"]
 
 MANY_STEPS = 1_000_000
 # Records are in whole seconds, and one job's end may be logged just after the next one's start.
@@ -33,51 +36,61 @@ _LATE_S = 5.0
 Task = tuple[Case, np.ndarray | None]
 
 
-def replay(
+class Workers(NamedTuple):
+    """Where cases run: in `processes` here, or on Ray. `report` is told the share done."""
+
+    processes: int = 1
+    ray: str | None = None
+    report: Report | None = None
+
+
+def run_plan(
     scenario: Scenario,
     plan: Plan,
-    selection: Selection,
-    workers: int = 1,
-    ray: str | None = None,
-    report: Report | None = None,
+    chosen: Chosen,
+    seed: int,
+    workers: Workers,
     keep: Callable[[Replay], None] | None = None,
+    *,
+    is_part: bool = False,
 ) -> Replay:
     """Runs the same jobs and disturbances in every case of a plan.
 
     Args:
-        scenario: The cluster and its workload. A trace is never thinned.
-        plan: What to compare.
-        selection: Which of the workload's jobs to run.
-        workers: Processes on this machine.
-        ray: The address of a Ray cluster to use instead.
-        report: Is told the share done.
+        scenario, plan, chosen: The cluster, what to compare, and the jobs.
+        seed: Keys the disturbances.
+        workers: Where to run.
         keep: Is given all that has finished, after each case.
+        is_part: Whether the jobs are a part of those of a replay that has given its warnings.
     """
-    check_workers(workers, ray)
-    if scenario.power.site_cap:
-        raise InputError(
-            "power.site_cap is timed from an episode's start, so a replay cannot hold it. Remove "
-            "it, and try flat limits with --caps."
-        )
-    chosen = choose_jobs(scenario, selection, plan.record is not None)
-    setup = Setup(scenario, chosen.jobs, plan.nominal, chosen.recording, clock_s=chosen.clock_s)
-    setup = setup._replace(caps=feed_caps_for(setup, selection.seed))
+    questions, setup = plan.questions, chosen.setup(scenario, plan.nominal)
+    setup = setup._replace(caps=feed_caps_for(setup, seed))
+    calendar = questions.tariff.calendar(chosen.origin_s, chosen.epoch_s)
+    doubts = [] if is_part else _check_questions(scenario, plan, chosen, calendar)
+    caps, idle_w = None, least_draw(scenario).idle_w
+    if questions.site_cap is not None:
+        caps = site_caps(questions.site_cap, chosen, questions.tariff.zone, idle_w)
     stepping = _check_controllers(setup, plan)
-    effort = choose_effort(setup, stepping) if plan.shortcuts else Effort(scenario.control.engine)
+    shortcuts = Shortcuts(scenario.control.engine)
+    if plan.shortcuts:
+        shortcuts = choose_shortcuts(setup, stepping)
     guesses = guesses_to_run(chosen.jobs) if plan.guesses and plan.has_control else []
-    if guesses and effort.range_jobs:
+    if guesses and shortcuts.range_jobs:
         guesses.insert(0, AS_ASSUMED)
-    notes = effort.notes(plan.has_controller, bool(guesses))
-    if effort.switched:
-        warnings.warn(notes[0], stacklevel=2)
-        setup = setup._replace(scenario=on_engine(scenario, effort.engine))
-    notes += _clipped_caps(plan, scenario)
-    runner, cases = Runner(setup, plan, effort, selection.seed), plan.cases(scenario, guesses)
-    outcomes: dict[Case, Outcome] = {}
-    with closing(_run_all(runner, cases, workers, ray, report)) as finished:
+    notes = shortcuts.notes(plan.has_controller, bool(guesses))
+    if shortcuts.switched:
+        doubts.append(notes.pop(0))
+        setup = setup._replace(scenario=on_engine(scenario, shortcuts.engine))
+    notes = [*doubts, *notes, *_clipped_caps(plan, scenario)]
+    for doubt in () if is_part else doubts:
+        warnings.warn(doubt, stacklevel=3)
+    rules = rules_by_job(questions.policy, chosen) if questions.policy else None
+    runner = Runner(setup, plan, shortcuts, seed, calendar, rules, caps)
+    cases, outcomes = plan.cases(scenario, guesses), dict[Case, Outcome]()
+    with closing(_run_all(runner, cases, *workers)) as finished:
         for case, outcome in finished:
             outcomes[case] = outcome
-            if case == (plan.record, STATIC, None):
+            if case == (plan.record, STATIC, None) and not is_part:
                 notes += _late_starts(setup, outcome)
             in_order = {one: outcomes[one] for one in cases if one in outcomes}
             result = Replay(chosen, runner, in_order, notes, len(outcomes) == len(cases))
@@ -86,11 +99,24 @@ def replay(
     return result
 
 
+def _check_questions(
+    scenario: Scenario, plan: Plan, chosen: Chosen, calendar: Calendar
+) -> list[str]:
+    """Fails, before any work, on a question that has no answer. Returns what to warn of."""
+    questions = plan.questions
+    if questions.site_cap is not None and scenario.power.feed:
+        raise InputError("--site-cap and the scenario's power.feed both cap the site. Use one.")
+    if questions.feed_kw is not None:
+        check_feed(scenario, questions.feed_kw, least_draw(scenario).idle_w)
+    doubts = questions.tariff.check_cover(calendar, chosen.span_s, chosen.epoch_s is not None)
+    return [*doubts, *(unused_rules(questions.policy, chosen) if questions.policy else ())]
+
+
 def _run_all(
     runner: Runner, cases: list[Case], workers: int, ray: str | None, report: Report | None
 ) -> Generator[tuple[Case, Outcome], None, None]:
     """Yields the cases as they finish. With a record, those that give the jobs' work go first."""
-    jobs, stretch = runner.setup.jobs, runner.effort.range_jobs or slice(None)
+    jobs, stretch = runner.setup.jobs, runner.shortcuts.range_jobs or slice(None)
     sizes = {case: len(jobs if case.guess is None else jobs[stretch]) for case in cases}
     total, done = sum(sizes.values()), 0
     works: dict[Guess | None, np.ndarray | None] = {}
@@ -142,6 +168,8 @@ def _compile(runner: Runner, cases: list[Case]) -> None:
     """Runs one short job in each row, so that workers find every kernel in the cache."""
     setup = part_of(runner.setup, slice(1))
     setup.jobs["duration_s"] = 1.0
+    # This job need not wait for an event, nor be one of those that the rules were read for.
+    runner = runner._replace(rules=None, caps=None)
     for case in cases:
         if case.guess is None:
             runner._replace(setup=setup).run(case)

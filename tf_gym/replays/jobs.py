@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
+from datetime import tzinfo
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +11,12 @@ import numpy as np
 from tf_gym.cluster.fabric import build_fabric
 from tf_gym.importers.cells import parse_date
 from tf_gym.importers.gpu_names import catalogue_name
+from tf_gym.importers.local_times import as_date
 from tf_gym.importers.trace import read_job_log
 from tf_gym.scenario.catalogues import gpus_of
 from tf_gym.scenario.loading import load_scenario
 from tf_gym.scenario.scenario import Scenario
-from tf_gym.scheduling.interface import Recording
+from tf_gym.scheduling.interface import Recording, Setup
 from tf_gym.scheduling.recorded import NEEDS, match_recording, nothing_recorded
 from tf_gym.support.errors import InputError
 from tf_gym.workload.days import DAY_S
@@ -50,19 +52,68 @@ class Chosen(NamedTuple):
         jobs: A table of `JOB`s.
         names: Each job's id, as its trace spells it.
         tenants: Each job's tenant, or empty text.
-        origin_s: That first submission on the workload's own clock.
+        partitions, qos: Likewise.
+        epoch_s: The workload's first submission as a Unix time, if it has dates.
+        origin_s: These jobs' first submission, on the workload's own clock.
         recording: Their real starts and nodes, if asked for.
         skipped: The jobs left out, counted by reason.
-        clock_s: The time of day of that first submission.
     """
 
     jobs: np.ndarray
     names: np.ndarray
     tenants: np.ndarray
+    partitions: np.ndarray
+    qos: np.ndarray
+    epoch_s: float | None
     origin_s: float
     recording: Recording | None
     skipped: dict[str, int]
-    clock_s: float
+
+    @property
+    def span_s(self) -> float:
+        """Until the last job ends, if none waits longer than it is known to have."""
+        start_s = self.recording.start_s if self.recording else self.jobs["submit_s"]
+        return float((start_s + self.jobs["duration_s"]).max())
+
+    def since(self, zone: tzinfo) -> str:
+        """When the jobs begin, to end a sentence with."""
+        if self.epoch_s is None:
+            return f" from {self.origin_s:,.0f} s"
+        return f" from {as_date(self.epoch_s + self.origin_s, zone)}"
+
+    def labels(self, field: str) -> np.ndarray:
+        """Each job's "tenant", "partition" or "qos"."""
+        return {"tenant": self.tenants, "partition": self.partitions, "qos": self.qos}[field]
+
+    def setup(self, scenario: Scenario, nominal: bool) -> Setup:
+        """What a scheduler gets."""
+        clock_s = ((self.epoch_s or 0.0) + self.origin_s) % DAY_S
+        return Setup(scenario, self.jobs, nominal, self.recording, clock_s=clock_s)
+
+    def part(self, stretch: slice) -> "Chosen":
+        """Some consecutive jobs, on a clock that starts with the first of them."""
+        jobs, recording = rebased(self.jobs, self.recording, stretch)
+        texts = (
+            self.names[stretch],
+            self.tenants[stretch],
+            self.partitions[stretch],
+            self.qos[stretch],
+        )
+        origin_s = self.origin_s + float(self.jobs["submit_s"][stretch][0])
+        return Chosen(jobs, *texts, self.epoch_s, origin_s, recording, self.skipped)
+
+
+def rebased(
+    jobs: np.ndarray, recording: Recording | None, stretch: slice
+) -> tuple[np.ndarray, Recording | None]:
+    """Some consecutive jobs and their record, on a clock that starts with the first of them."""
+    jobs = jobs[stretch].copy()
+    origin_s = float(jobs["submit_s"][0])
+    jobs["submit_s"] -= origin_s
+    if recording:
+        start_s = [time_s - origin_s for time_s in recording.start_s[stretch]]
+        recording = Recording(start_s, recording.nodes[stretch])
+    return jobs, recording
 
 
 def choose_jobs(scenario: Scenario, selection: Selection, recorded: bool) -> Chosen:
@@ -72,10 +123,9 @@ def choose_jobs(scenario: Scenario, selection: Selection, recorded: bool) -> Cho
     if recorded:
         raise InputError(NEEDS)
     jobs = _within(_generated(scenario, selection), selection, None)
-    origin_s = float(jobs["submit_s"][0])
-    jobs["submit_s"] -= origin_s
     tenants = np.where(jobs["tenant"] < 0, "", jobs["tenant"].astype(str))
-    return Chosen(jobs, jobs["job_id"].astype(str), tenants, origin_s, None, {}, origin_s % DAY_S)
+    names, blank = jobs["job_id"].astype(str), np.full(len(jobs), "")
+    return Chosen(jobs, names, tenants, blank, blank, None, 0.0, None, {}).part(slice(None))
 
 
 def _generated(scenario: Scenario, selection: Selection) -> np.ndarray:
@@ -100,12 +150,10 @@ def _from_trace(scenario: Scenario, selection: Selection, recorded: bool) -> Cho
             raise nothing_recorded(unmatched)
         skipped |= unmatched
     warn_of_skips(path, skipped)
-    origin_s, row = float(jobs["submit_s"][0]), jobs["job_id"]
-    jobs["submit_s"] -= origin_s
-    if recording:
-        recording = recording._replace(start_s=[time_s - origin_s for time_s in recording.start_s])
-    skipped, clock_s = trace.skipped | skipped, ((trace.origin_epoch_s or 0.0) + origin_s) % DAY_S
-    return Chosen(jobs, trace.job_id[row], trace.tenant[row], origin_s, recording, skipped, clock_s)
+    row = jobs["job_id"]
+    texts = trace.job_id[row], trace.tenant[row], trace.partition[row], trace.qos[row]
+    whole = Chosen(jobs, *texts, trace.origin_epoch_s, 0.0, recording, trace.skipped | skipped)
+    return whole.part(slice(None))
 
 
 def _warn_of_other_gpus(scenario: Scenario, products: Sequence[str]) -> None:

@@ -47,19 +47,13 @@ def plan_lines(
     scheduler: str, controller: str, limits: Limits, chosen: Chosen, hosts: Sequence[str]
 ) -> Iterator[tuple]:
     """One row's `PLAN_COLUMNS`, with limits in whole watts."""
-    lead = FORMAT_VERSION, one_line(scheduler), one_line(controller)
-    names, tenants, hosts = (
-        [one_line(text) for text in texts] for texts in (chosen.names, chosen.tenants, hosts)
-    )
     for job, node, limit_w in zip(*limits, strict=True):
-        yield *lead, names[job], hosts[node], round(float(limit_w)), tenants[job]
-
-
-def one_line(text: str) -> str:
-    """Text with its control characters spelt out, so that a name cannot forge a line."""
-    text = str(text)
-    return text if text.isprintable() else "".join(_spelt(letter) for letter in text)
-
-
-def _spelt(letter: str) -> str:
-    return letter if letter.isprintable() else repr(letter)[1:-1]
+        place = chosen.names[job], hosts[node]
+        yield (
+            FORMAT_VERSION,
+            scheduler,
+            controller,
+            *place,
+            round(float(limit_w)),
+            chosen.tenants[job],
+        )

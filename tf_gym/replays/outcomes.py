@@ -4,9 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tf_gym.cluster.fabric import Fabric
+from tf_gym.cluster.fabric import build_fabric
 from tf_gym.replays.energy import J_PER_KWH, Energy, piece_gpus
+from tf_gym.replays.ledger import gpu_figure_by_node
 from tf_gym.replays.limits import Limits
+from tf_gym.replays.meter import Reading
+from tf_gym.scenario.scenario import Scenario
 from tf_gym.scheduling.history import History
 
 
@@ -22,6 +25,10 @@ class Outcome(NamedTuple):
         gpu_s: The GPU time that it held.
         spanning_gpu_s: The part of that in runs that spanned racks.
         energy: The jobs' and the cluster's.
+        meter: The cluster's, for each quarter of an hour.
+        working_j: What the job's GPUs used beyond their idle draw.
+        pauses: How often a site's cap paused it. It kept its GPUs meanwhile.
+        served_gpu_s: The work that it did if it is a service, and otherwise 0.
         figures: Further figures for its row, by name.
         work_gpu_s: Under `recorded`, the work that it did.
         limits: In a row with control, the limits that it had.
@@ -35,6 +42,10 @@ class Outcome(NamedTuple):
     gpu_s: np.ndarray
     spanning_gpu_s: np.ndarray
     energy: Energy
+    meter: Reading
+    working_j: np.ndarray
+    pauses: np.ndarray
+    served_gpu_s: np.ndarray
     figures: dict[str, float]
     work_gpu_s: np.ndarray | None = None
     limits: Limits | None = None
@@ -65,11 +76,29 @@ class Outcome(NamedTuple):
         saved_j = baseline.energy.own_j(host_factor) - self.energy.own_j(host_factor)
         return float(saved_j.sum()) / J_PER_KWH
 
+    def meter_kwh_saved(self, baseline: "Outcome") -> float:
+        """The fall in the cluster's energy, if the one that ends first idles to the end."""
+        return float(baseline.meter.above_idle_j.sum() - self.meter.above_idle_j.sum()) / J_PER_KWH
+
+    def needed_gpu_s(self, baseline: "Outcome") -> np.ndarray:
+        """The GPU time that each job's work takes here. A service holds less, and does less."""
+        ratio, is_serving = np.ones_like(self.gpu_s), self.served_gpu_s > 0
+        return self.gpu_s * np.divide(
+            baseline.served_gpu_s, self.served_gpu_s, ratio, where=is_serving
+        )
+
+    def timed_out(self, baseline: "Outcome", jobs: np.ndarray) -> np.ndarray:
+        """Which jobs pass their time limit here, and stay inside it in the baseline."""
+        limit_s = jobs["time_limit_s"]
+        # A job that its limit ended, as the record shows, would lose some work but not its life.
+        return (self.run_s > limit_s) & (baseline.run_s < limit_s * (1 - 1e-9))
+
 
 def outcome_of(
-    history: History, fabric: Fabric, energy: Energy, figures: dict[str, float]
+    history: History, scenario: Scenario, energy: Energy, meter: Reading, figures: dict[str, float]
 ) -> Outcome:
-    """Adds up each job's runs."""
+    """Adds up each job's runs, none of which was paused or served."""
+    fabric = build_fabric(scenario.cluster)
     job, start_s, stop_s = history.timeline
     first, pieces = history.first_piece, history.pieces
     gpu_s = np.add.reduceat(piece_gpus(history), first[:-1]) * (stop_s - start_s)
@@ -85,13 +114,27 @@ def outcome_of(
         gpu_s=np.bincount(job, gpu_s),
         spanning_gpu_s=np.bincount(job, gpu_s * (rack[first[:-1]] != rack[first[1:] - 1])),
         energy=energy,
+        meter=meter,
+        working_j=working_j(history, scenario, energy),
+        pauses=np.zeros(len(end_s), int),
+        served_gpu_s=np.zeros(len(end_s)),
         figures=figures,
     )
 
 
-def summarize(outcome: Outcome, baseline: Outcome) -> dict[str, float]:
+def working_j(history: History, scenario: Scenario, energy: Energy) -> np.ndarray:
+    """What each job's GPUs used beyond their idle draw, (jobs,)."""
+    job, start_s, stop_s = history.timeline
+    idle_w = piece_gpus(history) * gpu_figure_by_node(scenario, "idle_w")[history.pieces["node"]]
+    run_w = np.add.reduceat(idle_w, history.first_piece[:-1])
+    return energy.gpu_j + energy.unused_j - np.bincount(job, run_w * (stop_s - start_s))
+
+
+def summarize(outcome: Outcome, baseline: Outcome, jobs: np.ndarray) -> dict[str, float | None]:
     """A row's figures. Savings, ratios and slowdowns are against `baseline`."""
-    jct_s, slowdown = outcome.end_s - outcome.submit_s, outcome.slowdown(baseline)
+    # Services keep their hours, so they would only dilute the others' slowdown.
+    ending = ~jobs["service"] | jobs["service"].all()
+    jct_s, slowdown = outcome.end_s - outcome.submit_s, outcome.slowdown(baseline)[ending]
     figures = {
         "mean_jct_s": jct_s.mean(),
         "p95_jct_s": np.quantile(jct_s, 0.95),
@@ -110,7 +153,18 @@ def summarize(outcome: Outcome, baseline: Outcome) -> dict[str, float]:
         "job_energy_j": outcome.job_energy_j,
         "saved_share": outcome.kwh_saved(baseline) * J_PER_KWH / max(baseline.job_energy_j, 1e-9),
         "peak_kw": outcome.energy.peak_w / 1000,
-        "slowdown_mean": outcome.gpu_s.sum() / baseline.gpu_s.sum(),
+        "slowdown_mean": outcome.gpu_s[ending].sum() / baseline.gpu_s[ending].sum(),
+        "meter_kwh_saved": outcome.meter_kwh_saved(baseline),
+        "gpu_hours_added": (outcome.gpu_s - baseline.gpu_s).sum() / 3600,
     }
-    counts = {"jobs": len(jct_s), "preemptions": int(outcome.preemptions.sum())}
-    return counts | {name: float(value) for name, value in figures.items()}
+    served_gpu_s = baseline.served_gpu_s.sum()
+    return {
+        "jobs": len(jct_s),
+        "preemptions": int(outcome.preemptions.sum()),
+        **{name: float(value) for name, value in figures.items()},
+        "pauses": int(outcome.pauses.sum()),
+        "timed_out": int(outcome.timed_out(baseline, jobs).sum()),
+        "service_throughput": float(outcome.served_gpu_s.sum() / served_gpu_s)
+        if served_gpu_s
+        else None,
+    }

@@ -8,13 +8,15 @@ from tf_gym.controllers.loading import load_controller
 from tf_gym.envs.replayed import ReplayedCluster
 from tf_gym.evaluation.request import STATIC, by_label, by_name
 from tf_gym.ids.registry import entry_of
-from tf_gym.replays.guesses import Guess
+from tf_gym.replays.assumptions import Guess
+from tf_gym.replays.questions import Questions
 from tf_gym.replays.replanning import Replanner
 from tf_gym.replays.schedulers import find_scheduler
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.support.errors import InputError
 
 TUNED, POWER_ONLY = "tuned", "power-only"
+POLICY, SITE_CAP = "policy", "site-cap"
 
 
 class Case(NamedTuple):
@@ -36,8 +38,9 @@ class Plan:
         nominal: Whether to run without physics.
         guesses: Whether to run each row again under each of the `GUESSES`.
         caps: Flat limits, in watts a GPU, each of which gets a row.
-        shortcuts: Whether a long replay may take those of `Effort`.
+        shortcuts: Whether a long replay may take those of `Shortcuts`.
         env: The id whose observations and levers the controllers have.
+        questions: A policy gets the row `policy`, and a site's cap the row `site-cap`.
 
     Attributes:
         caps_w: The flat limits, by label.
@@ -53,28 +56,29 @@ class Plan:
         caps: Iterable[float | str] | float | str = (),
         shortcuts: bool = True,
         env: str | None = None,
+        questions: Questions | None = None,
     ) -> None:
         # An id without control steps supplies only schedulers, and the default scenario.
         has_steps = entry_of(env).task is not None
         self.env = entry_of(env if has_steps else None).id
+        self.questions = questions or Questions()
         self.schedulers = by_name(schedulers, "schedulers")
-        given = (
-            [TUNED if has_steps and not nominal else STATIC] if controllers is None else controllers
-        )
+        usual = TUNED if has_steps and not nominal else STATIC
+        given = [usual] if controllers is None else controllers
         self.controllers = {label: _one(label, runs) for label, runs in by_label(given).items()}
         self.nominal, self.guesses, self.shortcuts = nominal, guesses, shortcuts
         self.caps_w = {f"cap-{cap_w:.10g}": cap_w for cap_w in _watts(caps)}
         self.record = next((k for k, one in self.schedulers.items() if one == "recorded"), None)
         for scheduler in self.schedulers.values():
             find_scheduler(scheduler)
-        for label in self.caps_w.keys() & self.controllers.keys():
-            raise InputError(
-                f"{label!r} names both a cap and a controller. Relabel the controller."
-            )
-        if self.has_control and nominal:
+        asked = {POLICY: self.questions.policy, SITE_CAP: self.questions.site_cap}
+        self._limited = [*self.caps_w, *(name for name, one in asked.items() if one is not None)]
+        for label in self.controllers.keys() & {*self.caps_w, POLICY, SITE_CAP}:
+            raise InputError(f"{label!r} names a row of limits. Relabel the controller.")
+        if (self.has_control or self.questions.policy_out) and nominal:
             raise InputError(
                 "--nominal keeps every job's duration, so no controller or cap has anything to "
-                "change. Leave out --nominal, or --controllers and --caps."
+                "change. Leave out --nominal, or the controllers, caps and policies."
             )
 
     @property
@@ -84,19 +88,26 @@ class Plan:
 
     @property
     def has_control(self) -> bool:
-        """Whether some row has a controller or a cap."""
-        return self.has_controller or bool(self.caps_w)
+        """Whether some row has a controller, a cap or a policy."""
+        return self.has_controller or bool(self._limited)
+
+    @property
+    def own_scheduler(self) -> str:
+        """The label of the one that stands for the site: its record, or else the first."""
+        return self.record or next(iter(self.schedulers))
 
     def cases(self, scenario: Scenario, guesses: Iterable[Guess] = ()) -> list[Case]:
         """Every run that the rows need, in an order that completes rows early."""
-        names = dict.fromkeys([STATIC, *self.caps_w, *self.controllers])
+        names = dict.fromkeys([STATIC, *self._limited, *self.controllers])
         if self.has_controller and scenario.control.levers == "both":
             names[POWER_ONLY] = None
-        return [Case(s, c, g) for g in (None, *guesses) for s in self.schedulers for c in names]
+        cases = (Case(s, c, g) for g in (None, *guesses) for s in self.schedulers for c in names)
+        # An event is not held for its saving, so that gets no range.
+        return [case for case in cases if case.guess is None or case.controller != SITE_CAP]
 
     def controller(self, label: str, cluster: ReplayedCluster, mends_plans: bool = False) -> Any:
-        """A label's controller, or None for `static` and for a cap."""
-        if label == STATIC or label in self.caps_w:
+        """A label's controller, or None for `static` and for a row of limits."""
+        if label == STATIC or label in self._limited:
             return None
         given = TUNED if label == POWER_ONLY else self.controllers[label]
         if mends_plans and isinstance(given, str) and given == TUNED:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tf_gym.replays.machines import SimulatedMachines
+from tf_gym.replays.site_machines import SiteMachines
 
 # Work that differs by this share is the same.
 _ROUNDING = 1e-9
@@ -18,12 +18,12 @@ _ROUNDING = 1e-9
 _LEAST_WAIT = 0.02
 
 
-class RecordedMachines(SimulatedMachines):
+class RecordedMachines(SiteMachines):
     """Ends a job at its recorded time if its work is done by then, and otherwise when it is.
 
     Args:
         work_gpu_s: Each job's work, (jobs,). None measures it.
-        *args: As for `SimulatedMachines`. The jobs' durations are the recorded ones.
+        *args: As for `SiteMachines`. The jobs' durations are the recorded ones.
 
     Attributes:
         work_gpu_s: The same, given or measured.
@@ -40,11 +40,15 @@ class RecordedMachines(SimulatedMachines):
         done = super().advance(min(until_s, self._looks[0][0]))
         while self._looks[0][0] <= self.now_s:
             job = heapq.heappop(self._looks)[1]
-            if job in self.running and job not in done and self._is_done(job):
+            is_working = job in self.running and job not in self.paused and job not in done
+            if is_working and self._is_done(job):
                 done.append(job)
         return done
 
     def _is_done(self, job: int) -> bool:
+        # A job that was paused is late, and ends when the simulator says so.
+        if self.pauses[job]:
+            return False
         record = self._simulator.job(job)
         if self._measuring:
             self.work_gpu_s[job] = record["work_gpu_s"]
@@ -62,4 +66,6 @@ class RecordedMachines(SimulatedMachines):
     def _launch(self, job: int, gpus: int, work_gpu_s: float) -> None:
         # With a little more to do, a job that nothing slows ends here, just as it did in `static`.
         super()._launch(job, gpus, self.work_gpu_s[job] * (1 + _ROUNDING))
-        heapq.heappush(self._looks, (self.now_s + float(self.setup.jobs["duration_s"][job]), job))
+        submission = self.setup.jobs[job]
+        if not submission["service"]:
+            heapq.heappush(self._looks, (self.now_s + float(submission["duration_s"]), job))

@@ -73,14 +73,15 @@ class Scenario(Settings):
             for i, rack in enumerate(self.cluster.racks)
             if rack.gpu
         }
-        _check_names(
-            "GPU",
-            {"cluster.gpu": [self.cluster.gpu], "power.curves": self.power.curves}
-            | {"step_times": self.step_times, "power.limit_w": self.power.limit_w}
-            | {"power.min_limit_w": self.power.min_limit_w}
-            | racks,
-            [*GPUS, *self.gpus],
-        )
+        used: dict[str, Iterable[str]] = {
+            "cluster.gpu": [self.cluster.gpu],
+            "power.curves": self.power.curves,
+            "power.limit_w": self.power.limit_w,
+            "power.min_limit_w": self.power.min_limit_w,
+            "step_times": self.step_times,
+            **racks,
+        }
+        _check_names("GPU", used, [*GPUS, *self.gpus])
         mixes = {
             f"workload.models_by_size.{size}": mix
             for size, mix in self.workload.models_by_size.items()

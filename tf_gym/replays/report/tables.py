@@ -1,93 +1,152 @@
-"""The report's tables of who pays, and of what was measured."""
+"""The report's tables, as text that is ready to show."""
 
-from functools import reduce
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from tf_gym.importers.site import ASSUMED, BY_HAND, IMPORTANT
+from tf_gym.evaluation.request import STATIC
+from tf_gym.replays.advice import Option
+from tf_gym.replays.assumptions import ASSUMPTIONS, Guess
 from tf_gym.replays.energy import J_PER_KWH
-from tf_gym.replays.jobs import Chosen
-from tf_gym.replays.ledger import host_w_by_node
-from tf_gym.replays.outcomes import Outcome
-from tf_gym.scenario.disturbances import Spells
-from tf_gym.scenario.scenario import Scenario
+from tf_gym.replays.payers import payers_of
+from tf_gym.replays.rules import whom
+from tf_gym.replays.tariff import Tariff
+from tf_gym.replays.wording import NOTHING, figure, percent, span
+from tf_gym.scenario.policy import Policy
 
-MOST_TENANTS = 25
-
-
-class Payer(NamedTuple):
-    """One tenant's jobs, against `static`. Slowdowns are of run time, the mean by GPU time."""
-
-    name: str
-    jobs: int
-    gpu_hours: float
-    kwh_saved: float
-    slowdown: float
-    extra_wait_s: float
-    worst_slowdown: float
-    worst_job: str
+MOST_TENANTS = 12
 
 
-class Source(NamedTuple):
-    """An important setting, and where its value came from."""
+class Line(NamedTuple):
+    """A row's cells, a remark under them, and whether it stands out."""
 
-    key: str
-    value: str
-    origin: str
+    cells: Sequence[str]
+    remark: str = ""
+    is_chosen: bool = False
 
 
-def payers(chosen: Chosen, outcome: Outcome, baseline: Outcome) -> list[Payer]:
-    """The tenants, largest first. Those past `MOST_TENANTS` share the last line."""
-    names, tenant = np.unique(chosen.tenants.astype(object), return_inverse=True)
-    order = np.argsort(-np.bincount(tenant, baseline.gpu_s), kind="stable")
-    groups = [(names[index] or "(no tenant)", tenant == index) for index in order[:MOST_TENANTS]]
-    if len(rest := order[MOST_TENANTS:]):
-        groups.append((f"({len(rest):,} more)", np.isin(tenant, rest)))
-    saved_kwh = (baseline.energy.own_j() - outcome.energy.own_j()) / J_PER_KWH
-    slowdown, extra_wait_s = outcome.slowdown(baseline), outcome.wait_s - baseline.wait_s
-    return [
-        Payer(
-            name=name,
-            jobs=int(own.sum()),
-            gpu_hours=baseline.gpu_s[own].sum() / 3600,
-            kwh_saved=saved_kwh[own].sum(),
-            slowdown=outcome.gpu_s[own].sum() / max(baseline.gpu_s[own].sum(), 1e-9),
-            extra_wait_s=extra_wait_s[own].mean(),
-            worst_slowdown=slowdown[own].max(),
-            worst_job=chosen.names[own][slowdown[own].argmax()],
+class Table(NamedTuple):
+    """The first column names the rows."""
+
+    titles: Sequence[str]
+    lines: list[Line]
+
+
+def rules(policy: Policy) -> Table:
+    """A policy in words."""
+    pauses = {"first": "First", "last": "Last", "never": "Never", None: "In turn"}
+    lines = []
+    for at, rule in enumerate(policy.rules):
+        jobs = whom(rule) if at or not rule.matches(gpus=1) else "all jobs"
+        limit = f"{rule.limit_w:g} W" if rule.limit_w else "As it is"
+        lines.append(Line((jobs[0].upper() + jobs[1:], limit, pauses[rule.pause])))
+    return Table(("Jobs, by the first rule that matches", "Limit", "Pause under a cap"), lines)
+
+
+def options(listed: list[Option], best: Option | None, currency: str) -> Table:
+    """Each row in a year, who pays for it, and why it is not advised."""
+    titles = ("Option", "kWh saved", "Range of that", f"Money saved, {currency}")
+    lines = []
+    for option in listed:
+        row, year = option.row, option.year
+        slowdown = percent(row["worst_tenant_slowdown"] - 1, signed=True)
+        cells = (
+            *(option.name, figure(year.kwh), kwh_range(option) or "–", figure(year.money or 0.0)),
+            *(figure(year.gpu_hours), percent(row["slowdown_mean"] - 1, signed=True)),
+            f"{row['worst_tenant']}, {slowdown}" if row["worst_tenant"] else "–",
         )
-        for name, own in groups
-    ]
+        remarks = ["Advised." if option is best else option.objection or "It would do too."]
+        if 1 - (row["service_throughput"] or 1.0) >= NOTHING and "Services" not in remarks[0]:
+            remarks.append(f"Services lose {percent(1 - row['service_throughput'])}.")
+        if row["timed_out"]:
+            remarks.append(f"Jobs that newly pass their time limit: {row['timed_out']:,}.")
+        lines.append(Line(cells, " ".join(remarks).strip(), option is best))
+    return Table((*titles, "GPU-hours added", "Jobs’ run time", "Tenant slowed most"), lines)
 
 
-def sources(scenario: Scenario) -> list[Source]:
-    """The settings that an answer depends on most."""
+def kwh_range(option: Option) -> str:
+    """The range of a year's saving, or nothing if none was worked out."""
+    ends = [option.row[f"meter_kwh_saved_{end}"] for end in ("low", "high")]
+    return "" if None in ends else " to ".join(figure(option.year.scale * end) for end in ends)
+
+
+def feed(listed: list[Option]) -> Table:
+    """What fits under the feed in each row."""
+    uncapped, lines = listed[0].row["nodes_that_fit"], []
+    most = max(listed, key=lambda option: round(option.row["work_at_feed"] or 0, 3))
+    for option in listed:
+        nodes, work = option.row["nodes_that_fit"], option.row["work_at_feed"]
+        gain = "–" if work is None else percent(work - 1, signed=True)
+        cells = option.name, f"{nodes:,}", f"{nodes - uncapped:+,}", gain
+        lines.append(Line(cells, is_chosen=option is most))
+    return Table(("Option", "Nodes that fit", "More than with no change", "Work done"), lines)
+
+
+def bills(listed: list[Option], tariff: Tariff, currency: str) -> Table:
+    """Each row's bill for the replay's own period."""
+    lines = []
+    for option in listed:
+        result, (outcome, _) = option.replay, option.replay.pair(option.case)
+        rates, power_kw = result.rates(tariff), outcome.meter.power_kw(result.quarters)
+        parts = rates.energy_cost(power_kw), rates.demand_costs(power_kw).sum()
+        amounts = (*parts, option.row["bill"], option.row["money_saved"])
+        money = (f"{round(amount, 2) + 0.0:,.2f}".replace("-", "−") for amount in amounts)
+        lines.append(Line((option.name, f"{power_kw.max():,.1f}", *money)))
+    titles = (f"{title}, {currency}" for title in ("Energy", "Demand charge", "Bill", "Saved"))
+    return Table(("Option", "Highest 15 minutes, kW", *titles), lines)
+
+
+def schedulers(statics: list[Option], record: str | None) -> Table:
+    """Each scheduler with no control, against the first."""
+    used_j = [option.replay.pair(option.case)[0].meter.above_idle_j.sum() for option in statics]
+    lines = []
+    for option, own_j in zip(statics, used_j, strict=True):
+        row, name = option.row, option.case.scheduler
+        times = (span(row[key]) for key in ("mean_wait_s", "mean_jct_s", "makespan_s"))
+        name = f"{name} (what really ran)" if name == record else name
+        lines.append(Line((name, *times, figure((used_j[0] - own_j) / J_PER_KWH))))
+    titles = ("Scheduler", "Mean wait", "Mean time to finish", "Last job ends after")
+    return Table((*titles, f"kWh saved against {statics[0].case.scheduler}"), lines)
+
+
+def tenants(option: Option) -> Table:
+    """The largest tenants and the one slowed most. The others share the last line."""
+    payers = payers_of(option.replay.chosen, *option.replay.pair(option.case))
+    order = np.argsort(-payers.gpu_s, kind="stable")
+    is_worst = (payers.names == option.row["worst_tenant"])[order]
+    is_shown = is_worst | (np.arange(len(order)) < MOST_TENANTS)
+    groups = [(payers.names[at] or "(no tenant)", [at]) for at in order[is_shown]]
+    if len(rest := order[~is_shown]):
+        groups.append((f"({len(rest):,} more)", rest))
+    lines = []
+    for name, own in groups:
+        jobs, gpu_s, needed_gpu_s, kwh, wait_s, timed_out = (by[own].sum() for by in payers[1:])
+        longer = percent(needed_gpu_s / gpu_s - 1 if gpu_s else 0.0, signed=True)
+        cells = name, f"{jobs:,}", figure(gpu_s / 3600), figure(kwh), longer, span(wait_s / jobs)
+        lines.append(Line((*cells, f"{timed_out:,.0f}"), "", name == option.row["worst_tenant"]))
+    titles = ("Tenant", "Jobs", "GPU-hours", "Own kWh saved", "Time for its work", "Extra wait")
+    return Table((*titles, "Jobs past their time limit"), lines)
+
+
+def assumptions(option: Option) -> Table:
+    """A year's saving under each assumption that moves it, the strongest first."""
     found = []
-    for key in IMPORTANT:
-        value, default = (reduce(getattr, key.split("."), one) for one in (scenario, Scenario()))
-        marks = [m for name, m in scenario.sources.items() if f"{name}.".startswith(f"{key}.")]
-        # A mark of ASSUMED outlives an edit of the value.
-        told = "; ".join(dict.fromkeys(mark for mark in marks if mark != ASSUMED))
-        origin = told or (ASSUMED if value == default else BY_HAND)
-        found.append(Source(key, _shown(key, value, scenario), origin))
-    return found
-
-
-def _shown(key: str, value: Any, scenario: Scenario) -> str:
-    cluster = scenario.cluster
-    if isinstance(value, Spells):
-        return f"{value.share:.0%} of the time"
-    match key:
-        case "cluster.racks":
-            return f"{len(cluster.layout):,} racks, {cluster.nodes:,} nodes"
-        case "power.curves":
-            return f"fitted for {', '.join(value)}" if value else "the catalogue’s"
-        case "power.host_w_per_gpu":
-            return " or ".join(f"{watts:g}" for watts in np.unique(host_w_by_node(scenario)))
-        case "workload.trace":
-            return Path(value).name if value else "generated jobs"
-        case "workload.gpu_power_quantiles_w":
-            return f"{min(value):.0f} to {max(value):.0f}" if value else "busy trainers"
-    return f"{value:g}" if isinstance(value, float) else str(value)
+    for name, assumption in ASSUMPTIONS.items():
+        tried = {
+            side: option.replay.meter_kwh_saved_under(Guess(name, side), option.case)
+            for side in assumption.factors
+        }
+        kwh = {
+            side: option.year.scale * saved for side, saved in tried.items() if saved is not None
+        }
+        spread_kwh = np.ptp([option.year.kwh, *kwh.values()])
+        if option.case.controller != STATIC and spread_kwh > NOTHING * abs(option.year.kwh):
+            cells = (
+                f"{figure(kwh[side])} at × {assumption.factors[side]:g}" if side in kwh else "–"
+                for side in ("low", "high")
+            )
+            remedy = f"To settle it: {assumption.remedy}"
+            found.append((spread_kwh, Line((assumption.title, *cells), remedy)))
+    lines = [line for _, line in sorted(found, key=lambda pair: -pair[0])]
+    return Table(("Assumption", "kWh a year if lower", "kWh a year if higher"), lines)

@@ -21,7 +21,7 @@ _PLANS, _LONGEST_REPLAN_S = 5_000, 300.0
 MOST_RANGE_JOBS = 5_000
 
 
-class Effort(NamedTuple):
+class Shortcuts(NamedTuple):
     """How every row of one replay is worked out.
 
     Attributes:
@@ -62,20 +62,20 @@ class Effort(NamedTuple):
         return notes
 
 
-def choose_effort(setup: Setup, stepping: bool) -> Effort:
+def choose_shortcuts(setup: Setup, stepping: bool) -> Shortcuts:
     """The shortcuts for these jobs. A `stepping` controller must see every step's disturbances."""
     control, jobs = setup.scenario.control, setup.jobs
     if setup.nominal:
-        return Effort(control.engine)
+        return Shortcuts(control.engine)
     span_s = float((jobs["submit_s"] + jobs["duration_s"]).max())
     is_free = control.engine == "exact" and "engine" not in control.model_fields_set
     switched = is_free and _exact_run_s(setup, span_s) > _LONGEST_EXACT_RUN_S
-    effort = Effort("averaged" if switched else control.engine, switched)
+    shortcuts = Shortcuts("averaged" if switched else control.engine, switched)
     if len(jobs) > MOST_RANGE_JOBS:
         first = (len(jobs) - MOST_RANGE_JOBS) // 2
-        effort = effort._replace(range_jobs=slice(first, first + MOST_RANGE_JOBS))
-    if effort.engine == "exact":
-        return effort
+        shortcuts = shortcuts._replace(range_jobs=slice(first, first + MOST_RANGE_JOBS))
+    if shortcuts.engine == "exact":
+        return shortcuts
     # The length of the job to which a typical GPU-second belongs.
     typical_s = np.average(jobs["duration_s"], weights=jobs["gpus"] * jobs["duration_s"])
     longest_s = float(typical_s) / _LOOKS_A_JOB
@@ -83,7 +83,7 @@ def choose_effort(setup: Setup, stepping: bool) -> Effort:
     is_sampled = steps > 1 and span_s > _SHORTEST_SAMPLED_S and not stepping
     replan_s = min(span_s / _PLANS, _LONGEST_REPLAN_S, longest_s)
     asked_s = None if stepping else setup.scenario.scheduling.sample_s
-    return effort._replace(
+    return shortcuts._replace(
         sample_s=asked_s or (steps * control.step_s if is_sampled else None),
         mends_plans=len(jobs) > _MOST_JOBS_PLANNED_AFRESH,
         replan_s=replan_s if len(jobs) > _PLANS else 0.0,

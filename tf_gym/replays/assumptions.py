@@ -25,7 +25,7 @@ class Assumption(NamedTuple):
     remedy: str
 
 
-# Every factor is assumed.
+# The factors are assumed, unless a comment says otherwise.
 ASSUMPTIONS = {
     "communication": Assumption(
         "How much jobs communicate",
@@ -35,7 +35,8 @@ ASSUMPTIONS = {
     ),
     "slowdown": Assumption(
         "How much a limit slows a job (the power curve)",
-        {"low": 0.5, "high": 1.5},
+        # Measured fine-tuning jobs slow a third as much as the catalogue's pretraining.
+        {"low": 0.3, "high": 1.5},
         "Time your commonest jobs at four power limits, and run tf-gym calibrate power.",
     ),
     "draw": Assumption(
@@ -90,7 +91,7 @@ def under(guess: Guess, setup: Setup) -> Setup:
         scale = scenario.workload.communication_scale * guess.factor
         workload = scenario.workload.model_copy(update={"communication_scale": scale})
         return setup._replace(scenario=scenario.model_copy(update={"workload": workload}))
-    names = ("demand_w",) if guess.assumption == "draw" else ("slope", "steep")
+    names = ("demand_w",) if guess.assumption == "draw" else ("slope", "steep", "starved")
     curves = {
         gpu: {f: _scaled(curve_of(scenario, f, gpu), names, guess.factor) for f in FAMILIES}
         for gpu in build_fabric(scenario.cluster).gpu_types
