@@ -1,6 +1,7 @@
 """Users' placements, models and GPUs, and batches of mixed scenarios."""
 
 import dataclasses
+from contextlib import closing
 from pathlib import Path
 
 import gymnasium as gym
@@ -201,3 +202,12 @@ def test_the_importers_and_calibration_take_a_sites_own_gpu(cli, tmp_path):
         result = cli(*command, "--into", site)
         assert result.code == 0, result.err
     assert list(tf_gym.load_scenario(site).power.curves) == ["ours"]
+
+
+def test_a_description_comes_back_from_a_worker_with_any_placement(brief):
+    def make():
+        return gym.make("tf_gym:Thunderfield-v0", scenario=brief, placement=lambda job, free: {})
+
+    with closing(gym.vector.AsyncVectorEnv([make] * 2, context="fork")) as envs:
+        actions, _ = tf_gym.load_controller("static", envs).predict(envs.observation_space.sample())
+    assert actions in envs.action_space

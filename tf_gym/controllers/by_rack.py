@@ -8,7 +8,8 @@ import numpy as np
 
 from tf_gym.controllers.base import Predictor, batch_size, shape_of
 from tf_gym.controllers.converted import Converted
-from tf_gym.envs.view import parts_by_rack, pick, space_by_rack
+from tf_gym.envs.rack_parts import parts_by_rack, space_by_rack
+from tf_gym.envs.view import pick
 from tf_gym.ids.description import Description, describe
 from tf_gym.support.errors import InputError
 

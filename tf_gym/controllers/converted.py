@@ -6,7 +6,7 @@ import numpy as np
 
 from tf_gym.controllers.base import Controller, Predictor, batch_size
 from tf_gym.envs.remote import expanded
-from tf_gym.envs.view import graph_sizes
+from tf_gym.envs.spaces import graph_sizes
 from tf_gym.support.errors import InputError
 from tf_gym.tasks.graph import as_graph
 from tf_gym.tasks.keywords import Keywords

@@ -13,7 +13,8 @@ from tf_gym.controllers.base import Predictor, shape_of, spaces_of
 from tf_gym.controllers.by_rack import ByRack, fits_a_rack
 from tf_gym.controllers.converted import Converted
 from tf_gym.controllers.network import Network
-from tf_gym.envs.view import ClusterView, under_keywords
+from tf_gym.envs.spaces import under_keywords
+from tf_gym.envs.view import ClusterView
 from tf_gym.ids.description import describe, read_mark
 from tf_gym.support.errors import InputError
 from tf_gym.support.files import read_bytes

@@ -12,7 +12,7 @@ import numpy as np
 from tf_gym.cluster.fabric import build_fabric
 from tf_gym.compiled.processor import CACHE_LINE_BYTES
 from tf_gym.envs.episode import Episode, Progress, episode_kernel
-from tf_gym.envs.view import graph_sizes, layout_of
+from tf_gym.envs.spaces import graph_sizes, layout_of
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.scheduling.pools import EpisodePool, episode_pool
 from tf_gym.sim.build import empty_world

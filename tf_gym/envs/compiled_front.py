@@ -10,7 +10,7 @@ from tf_gym.envs import arguments
 from tf_gym.envs.batch import Batch, Source
 from tf_gym.envs.front import Front
 from tf_gym.envs.simulation import SimulatedView
-from tf_gym.envs.view import describe_cluster
+from tf_gym.envs.spaces import describe_cluster
 from tf_gym.ids.registry import entry_of
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.sim.engine import Engine
@@ -18,9 +18,9 @@ from tf_gym.sim.engines import engine_of
 
 
 class CompiledFront(SimulatedView, Front):
-    """Plays episodes in a `Batch`. A subclass may name another `env_id` or `_engine`."""
+    """Plays episodes in a `Batch`. A subclass names its `env_id`, and may name an `_engine`."""
 
-    env_id = "Thunderfield-v0"
+    env_id: str
     _simulation: Batch
 
     def __init__(

@@ -8,7 +8,8 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 
-from tf_gym.envs.view import checked_action, parts_by_rack, space_by_rack
+from tf_gym.envs.rack_parts import parts_by_rack, space_by_rack
+from tf_gym.envs.spaces import checked_action
 from tf_gym.ids.description import task_of
 from tf_gym.ids.registry import make_env
 from tf_gym.support.errors import InputError

@@ -6,7 +6,8 @@ import gymnasium as gym
 import numpy as np
 
 from tf_gym.compiled.jit import kernel, per_module
-from tf_gym.envs.view import ClusterView, checked_action, describe_cluster
+from tf_gym.envs.spaces import checked_action, describe_cluster
+from tf_gym.envs.view import ClusterView
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.tasks.frames import add_frame, stack_frames
 from tf_gym.tasks.keywords import Keywords

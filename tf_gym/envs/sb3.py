@@ -12,8 +12,9 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvS
 
 from tf_gym.envs.arguments import checked_options
 from tf_gym.envs.simulation import episodes_of
+from tf_gym.envs.spaces import describe_cluster
 from tf_gym.envs.vector import ThunderfieldVectorEnv, listed
-from tf_gym.envs.view import ClusterView, describe_cluster
+from tf_gym.envs.view import ClusterView
 from tf_gym.ids.registry import make_batch, make_env, registration_of
 from tf_gym.support.errors import InputError
 

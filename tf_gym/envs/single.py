@@ -11,7 +11,8 @@ import numpy as np
 from tf_gym.envs import arguments
 from tf_gym.envs.compiled_front import CompiledFront
 from tf_gym.envs.forking import redraw
-from tf_gym.envs.view import checked_action, pick
+from tf_gym.envs.spaces import checked_action
+from tf_gym.envs.view import pick
 from tf_gym.ids.registry import entry_of
 from tf_gym.scenario.loading import ScenarioLike
 from tf_gym.scheduling.futures import Past
@@ -45,6 +46,7 @@ class ThunderfieldEnv(CompiledFront, gym.Env[np.ndarray, np.ndarray]):
         engine: `exact`, or `averaged`, which is faster. It overrides `control.engine`.
     """
 
+    env_id = "Thunderfield-v0"
     metadata = {"render_modes": arguments.RENDER_MODES, "render_fps": 8}  # noqa: RUF012
 
     def __init__(

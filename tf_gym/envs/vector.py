@@ -15,8 +15,9 @@ from gymnasium.vector.utils import batch_space
 from tf_gym.envs import arguments
 from tf_gym.envs.compiled_front import CompiledFront
 from tf_gym.envs.single import ThunderfieldEnv
+from tf_gym.envs.spaces import checked_action, layout_of
 from tf_gym.envs.threads import play_in_threads, usable_threads
-from tf_gym.envs.view import checked_action, layout_of, pick
+from tf_gym.envs.view import pick
 from tf_gym.ids.registry import entry_of
 from tf_gym.scenario.loading import ScenarioLike, load_scenario
 from tf_gym.scenario.scenario import Scenario
@@ -36,6 +37,8 @@ class ThunderfieldVectorEnv(CompiledFront, VectorEnv):
         num_threads: Threads to step with; by default up to one a core. Results do not depend on it.
         max_episode_steps: Truncates an episode after this many actions, if it lasts so long.
     """
+
+    env_id = ThunderfieldEnv.env_id
 
     def __init__(
         self,

@@ -1,7 +1,9 @@
 """What an environment tells controllers and trainers about itself."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
+
+from gymnasium.vector.utils import CloudpickleWrapper
 
 from tf_gym.ids.entry import Entry
 from tf_gym.ids.registry import entry_of
@@ -36,6 +38,13 @@ class Description:
     def __post_init__(self) -> None:
         self.mark(self.observation_space)
 
+    def __deepcopy__(self, memo: Any) -> "Description":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A worker of SB3's sends it back, perhaps with a placement that plain pickle cannot name.
+        return _rebuilt, (CloudpickleWrapper(cast(Any, vars(self))),)
+
     @property
     def scenario(self) -> Scenario:
         """The first environment's."""
@@ -59,6 +68,10 @@ class Description:
     def mark(self, space: Any) -> None:
         """Notes the id and the keywords on a space. They survive SB3's `save` and `load`."""
         setattr(space, _MARK, {"env": self.id, **self.keywords._asdict()})
+
+
+def _rebuilt(fields: CloudpickleWrapper) -> Description:
+    return Description(**cast(Any, fields.fn))
 
 
 def task_of(env: str | None) -> Any:
