@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+
+from tests.scheduler_env.helpers import DEEP_CUTS, SHORT, Random, finish, make, play
+
+
+def under_way(env, steps, episode=0):
+    obs, policy, paid = env.reset(options={"episode": episode})[0], Random(env), 0.0
+    for _ in range(steps):
+        obs, reward, *_ = env.step(policy.predict(obs)[0])
+        paid += reward
+    return obs, paid
+
+
+@pytest.mark.parametrize("steps", [0, 30, 60])
+@pytest.mark.parametrize(("preset", "changes"), [("queue", SHORT), ("queue-capped", DEEP_CUTS)])
+def test_a_fork_has_the_same_present_and_another_future(preset, changes, steps):
+    env = make(preset, changes)
+    obs, paid = under_way(env, steps)
+    forks = [env.fork(seed) for seed in (1, 1, 2)] + [env.fork(1).fork(2)]
+    assert {repr(fork.jobs()) for fork in forks} == {repr(env.jobs())}
+    played = [finish(one, obs, Random(env)) for one in (*forks, env)]
+    scores = [steps[-1][4]["episode_edp_ratio"] for steps in played]
+    assert scores[0] == scores[1]
+    assert len(set(scores)) == 4
+    assert scores[-1] == play(env, lambda env: Restarted(steps))[-1][4]["episode_edp_ratio"]
+    for each, score in zip(played, scores, strict=True):
+        assert paid + sum(step[1] for step in each) == pytest.approx(-each[-1][4]["jobs"] * score)
+
+
+class Restarted(Random):
+    """Random, with its draws begun again after some steps."""
+
+    def __init__(self, steps):
+        super().__init__(None)
+        self.left = steps
+
+    def predict(self, obs, **_):
+        if self.left == 0:
+            super().__init__(None)
+        self.left -= 1
+        return super().predict(obs)
+
+
+def test_a_fork_cannot_see_true_durations():
+    env = make()
+    under_way(env, 30)
+    unfinished = [index for index, job in enumerate(env.jobs()) if np.isnan(job.end_s)]
+    truth = env.episodes.draw(0).setup.jobs[unfinished]
+    drawn = np.array([env.another_future(seed)[0].setup.jobs[unfinished] for seed in range(20)])
+    assert (drawn["duration_s"] <= truth["time_limit_s"]).all()
+    assert (drawn["duration_s"] == truth["duration_s"])[:, truth["duration_s"] < 43_200].sum() == 0
+
+
+def test_forks_have_the_originals_mean_future():
+    env, found = make(changes={"workload": {"days": 0.5}}, reward="accrued"), []
+    for episode in range(60):
+        under_way(env, 20, episode)
+        unfinished = [index for index, job in enumerate(env.jobs()) if np.isnan(job.end_s)]
+        pair = env.episodes.draw(episode).setup.jobs, env.another_future(0)[0].setup.jobs
+        found.append([(len(jobs), np.log(jobs["duration_s"][unfinished]).mean()) for jobs in pair])
+    ours, theirs = np.mean(found, axis=0)
+    assert theirs[0] == pytest.approx(ours[0], rel=0.08)
+    assert theirs[1] == pytest.approx(ours[1], abs=0.15)
