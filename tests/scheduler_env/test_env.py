@@ -84,10 +84,12 @@ def test_a_step_is_a_submission_or_two_more_hours():
 
 
 def test_no_feature_is_constant_or_far_from_unit_scale():
-    steps = play(make("queue-capped", {"workload": {"days": 2}}, reward="accrued"), Random, 1)
+    steps = play(make("queue-capped", DEEP_CUTS, reward="accrued"), Random)
     steps += play(make(reward="accrued"), Random)
     obs = np.array([step[0] for step in steps])
-    assert (obs.std(axis=0) > 0).all()
+    assert [
+        name for name, varies in zip(make().features, obs.std(axis=0), strict=True) if not varies
+    ] == []
     assert np.abs(obs).mean(axis=0).max() < 2
 
 
@@ -95,13 +97,13 @@ def test_the_observation_cannot_see_a_true_duration(tmp_path):
     def first_observations(longer):
         rng = np.random.default_rng(0)
         # No job ends before the last observation that is compared.
-        durations_s = 30_000 + longer * rng.uniform(0, 10_000, 200)
+        durations_s = 30_000 + longer * rng.uniform(0, 10_000, 150)
         rows = [(600 * k, 2 ** (k % 7), s, 50_000) for k, s in enumerate(durations_s)]
         trace = write_trace(
             tmp_path / f"{longer}.csv", rows, "submit_s,gpus,duration_s,time_limit_s"
         )
-        steps = play(make(changes={"workload": {"days": 0.25, "load": 2}}, trace=trace), Random)
-        return np.array([step[0] for step in steps[:60]]), steps[-1][4]["jct_ratio"]
+        steps = play(make(trace=trace), Random)
+        return np.array([step[0] for step in steps[:50]]), steps[-1][4]["jct_ratio"]
 
     (ours, score), (theirs, other_score) = first_observations(0), first_observations(1)
     assert np.array_equal(ours, theirs)

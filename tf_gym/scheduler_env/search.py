@@ -19,6 +19,8 @@ from tf_gym.support.errors import InputError
 _FUTURES, _HORIZON_S = 8, 6 * 3600.0
 # Rollouts are noisy, so it leaves the rule only for a gain of so many standard errors.
 _CONFIDENCE = 2.0
+# In place of an action, leaves the first decision to the rule too.
+AS_RULE = (-1, -1, -1, -1)
 _NEEDS_NODES = FEATURES.index("needs_nodes")
 
 
@@ -33,7 +35,8 @@ def roll_out(
     """
     e = Episode(episode)
     q = JobQueue(e.queue)
-    decide(e, *action)
+    if action != AS_RULE:
+        decide(e, *action)
     while run_on(e, until_s):
         observe(q, Context(e.context), obs)
         decide(e, *choose(obs, k))

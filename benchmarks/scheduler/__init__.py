@@ -1,0 +1,1 @@
+"""The scheduler id: tuning its rule, its tables and its speed."""
