@@ -168,7 +168,7 @@ class SchedulerEnv(Front, gym.Env[np.ndarray, np.ndarray]):
         return snapshot_of(self._under_way().buffer)
 
     def _begin(self, number: int, drawn: Drawn, buffer: np.ndarray, twin: Schedule) -> None:
-        set_twin(buffer, twin.energy_j, twin.end_s)
+        set_twin(buffer, drawn.setup.jobs, twin.energy_j, twin.end_s)
         scratch = buffer.copy() if self._forecasts else buffer
         self._now = _UnderWay(number, drawn, twin, buffer, scratch)
 

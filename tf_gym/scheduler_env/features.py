@@ -112,6 +112,7 @@ class JobProfile(Record):
     power_demand: float  # Its GPUs' draw while computing, over their default limit.
     limit_slowdown: float  # What the third power level adds to its compute time,
     limit_saving: float  # and takes from that draw, as shares.
+    ideal_w: float  # The mean draw of one of its GPUs on its ideal place, with its host's share.
 
 
 @in_kernels

@@ -7,6 +7,7 @@ from tf_gym.compiled.jit import inner
 from tf_gym.compiled.tables import copy_items, copy_record, in_kernels
 from tf_gym.replays.pauses import least_draw
 from tf_gym.scheduler_env.context import new_context
+from tf_gym.scheduler_env.features import Context
 from tf_gym.scheduler_env.scoring import sample_s
 from tf_gym.scheduling.dispatch_state import JobQueue, copy_present, new_queue
 from tf_gym.scheduling.interface import Setup
@@ -40,7 +41,6 @@ class EpisodeHead(Record):
     move_stall_s: float
     idle_w: float
     wall_factor: float
-    holding_price: float
 
 
 class Account(Record):
@@ -58,8 +58,8 @@ class Account(Record):
     must_steer: Flag
 
 
-class TwinRest(Record):
-    """What a job and all later ones cost the twin."""
+class ToCome(Record):
+    """What a forecast counts for a job and all later ones, before they have come."""
 
     energy_j: float
     job_s: float
@@ -76,7 +76,7 @@ class Episode(Tables):
     account: Table[Account]
     run: Table[JobRun]  # Each job's present or next run.
     starting: Table[Int32]
-    twin_rest: Table[TwinRest]  # For each job, and then zeros.
+    to_come: Table[ToCome]  # For each job, and then zeros.
     host_w: Table[float]  # For one GPU of each node,
     busy_w: Table[float]  # and as in `LeastDraw`.
 
@@ -93,7 +93,7 @@ def new_episode(setup: Setup, seed: int) -> np.ndarray:
         account=len(jobs),
         run=runs_of(jobs),
         starting=2 * len(jobs),
-        twin_rest=len(jobs) + 1,
+        to_come=len(jobs) + 1,
         host_w=hosts_of(scenario).base_w,
         busy_w=least.busy_w,
     )
@@ -107,19 +107,18 @@ def new_episode(setup: Setup, seed: int) -> np.ndarray:
     return buffer
 
 
-def set_twin(buffer: np.ndarray, energy_j: np.ndarray, end_s: np.ndarray) -> None:
+def set_twin(buffer: np.ndarray, jobs: np.ndarray, energy_j: np.ndarray, end_s: np.ndarray) -> None:
     """Tells an episode what each of its jobs used in the twin, and when it ended there."""
-    e = Episode(buffer)
-    jct_s = end_s - JobQueue(e.queue).job["submit_s"]
+    e, jct_s, ideal_s = Episode(buffer), end_s - jobs["submit_s"], jobs["duration_s"]
     e.head["twin_energy_j"], e.head["twin_job_s"] = energy_j.sum(), jct_s.sum()
     e.head["twin_end_s"] = end_s.max()
-    for name, values in ("energy_j", energy_j), ("job_s", jct_s):
-        e.twin_rest[name][:-1] = np.cumsum(values[::-1])[::-1]
-    import os  # PRICE
-
-    e.head["holding_price"] = (
-        float(os.getenv("PRICE", 0)) * jct_s.sum() / (e.account["left_gpu_s"].sum())
-    )
+    # A job to come counts at its ideal cost with the twin's mean overhead. Its own cost in the
+    # twin would bring the twin's luck into the reward when it arrives.
+    ideal_j = ideal_s * jobs["gpus"] * Context(e.context).profile["ideal_w"]
+    expected = {"energy_j": ideal_j * energy_j.sum() / ideal_j.sum()}
+    expected["job_s"] = ideal_s + (jct_s - ideal_s).mean()
+    for name, values in expected.items():
+        e.to_come[name][:-1] = np.cumsum(values[::-1])[::-1]
 
 
 @inner
