@@ -10,11 +10,15 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint $(CONSTRAINTS) --editable
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
 
-.PHONY: train compare site test lint
+.PHONY: schedule train compare site test lint
 
 # A short run of SB3's PPO. `tf-gym train ppo` is the whole recipe of the shipped weights.
 train: $(VENV)/installed
 	$(BIN)/python agents/train_sb3_ppo.py --steps 1200000 $(ARGS)
+
+# A few minutes of PPO on ThunderfieldScheduler-v0.
+schedule: $(VENV)/installed
+	$(BIN)/python agents/train_scheduler.py $(ARGS)
 
 # Few episodes and two workers keep a first run, which also compiles, under two minutes.
 compare: $(VENV)/installed

@@ -12,6 +12,28 @@ from tf_gym.scheduling.public import Scheduler
 
 _MOST_WEIGHTED_JCT = 1.05
 _SCHEDULERS = ("hived", "tiresias", "compacting")
+# The settings of the shipped `ppo`. agents/ppo.toml explains the keys.
+_PPO = {
+    "steps": 1_500_000,
+    "round_steps": 98_304,
+    "variations": [
+        {"weight": 4},
+        {"weight": 2, "preset": "queue-llm"},
+        {"preset": "queue-capped"},
+        # Many small jobs on a quiet cluster, as in real traces.
+        {"preset": "philly", "overrides": {"workload": {"load": 0.6}}},
+    ],
+    "val_episodes": 8,
+    "envs": 32,
+    "n_steps": 128,
+    "batch_size": 512,
+    "epochs": 5,
+    "learning_rate": 2e-3,
+    "gamma": 0.9,
+    "gae_lambda": 0.5,
+    "ent_coef": 0.01,
+    "final_ent_share": 0.0,
+}
 
 
 class Keywords(NamedTuple):
@@ -65,5 +87,5 @@ ENTRY = Entry(
         f"{_MOST_WEIGHTED_JCT} times the twin's",
     ),
     plot="tf_gym.scheduler_env.picture:plot_episode",
-    learners={"ppo": {}},
+    learners={"ppo": _PPO},
 )

@@ -126,7 +126,9 @@ def _models(
     rows = settings.policy == "ClusterPolicy"
     sizes = defaultdict(list)
     for index, (scenario, _, _) in enumerate(run.mix):
-        sizes[scenario.cluster.nodes, scenario.control.stack, scenario.control.engine].append(index)
+        size = scenario.cluster.nodes, scenario.control.stack, scenario.control.engine
+        # Only a native batch needs its clusters to be alike.
+        sizes[size if registration_of(run.recipe.env).vector else None].append(index)
     models: list[PPO] = []
     for members in sizes.values():
         venv = _batch(run, settings, members, prices)
