@@ -1,9 +1,9 @@
 """Stock PPO learns to run a cluster's queue: the environment, the policy and the algorithm.
 
-python agents/train_scheduler.py                             # a few minutes, as `make schedule` runs
+python agents/train_scheduler.py                             # as `make schedule` runs it
 python agents/train_scheduler.py --reward accrued --gamma 0  # the open problem
 
-`tf-gym train ppo --env ThunderfieldScheduler-v0` is this algorithm with checkpoints, on all presets.
+`tf-gym train ppo --env ThunderfieldScheduler-v0` is this algorithm with checkpoints.
 """
 
 import argparse

@@ -26,10 +26,11 @@ class Front:
         description: What it is.
         resets: How often it has been reset.
         peeked: Whether anyone has copied it or read its simulator, which no real cluster allows.
+        needs_rewards: False if only outcomes are read, so that a costly reward may be left out.
     """
 
     description: Description
-    resets, peeked = 0, False
+    resets, peeked, needs_rewards = 0, False, True
     _spec: EnvSpec | None = None
 
     def outcome(self) -> dict[str, float] | None:

@@ -100,9 +100,8 @@ class SchedulerEnv(Front, gym.Env[np.ndarray, np.ndarray]):
         if now is None or self._status != rewards.RUNNING:
             raise gym.error.ResetNeeded("No episode is running. Call reset() first.")
         obs = np.zeros(len(FEATURES), np.float32)
-        reward, status = rewards.play(
-            now.buffer, now.scratch, checked_action(action), self._forecasts, obs
-        )
+        action, forecasts = checked_action(action), self._forecasts and self.needs_rewards
+        reward, status = rewards.play(now.buffer, now.scratch, action, forecasts, obs)
         self._status = status
         self._keep_snapshot()
         if status == rewards.RUNNING:
