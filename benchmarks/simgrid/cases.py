@@ -37,17 +37,13 @@ class Tree:
 
 @dataclass(frozen=True)
 class Job:
-    """A training job. `groups` holds its nodes in topology order; one group is the flat ring.
-
-    `parallel` is its class's weight over the lowest: SimGrid sends each chunk as so many flows.
-    """
+    """A training job. `groups` holds its nodes in topology order; one group is the flat ring."""
 
     groups: Groups
     gradient_bytes: float
     buckets: int
     compute_s: float
     start_s: float = 0.0
-    parallel: int = 1
 
     @property
     def nodes(self) -> list[int]:

@@ -7,7 +7,6 @@ from tf_gym.cluster.fabric import BYTES_PER_GBIT
 from tf_gym.scenario.loading import load_scenario
 from tf_gym.sim.groupings import NONE
 from tf_gym.sim.simulator import Simulator, hand_placed
-from tf_gym.telemetry.commands import USUAL_WEIGHT
 
 # Everything that the player leaves out is switched off.
 _CALM = {
@@ -25,18 +24,6 @@ def flow_rates(fabric: Tree, pairs: list[tuple[int, int]]) -> list[float]:
     for job_id, pair in enumerate(pairs):
         _start(simulator, job_id, Job((tuple(sorted(pair)),), gradient_bytes, 1, compute_s=1e-3))
     simulator.advance(1.0)
-    return list(simulator.jobs["rate"] * gradient_bytes)
-
-
-def weighted_rates(fabric: Tree, pairs: list[tuple[int, int]], weights: list[int]) -> list[float]:
-    """`flow_rates` under classes, once every pair has begun its second iteration."""
-    gradient_bytes = 1e13
-    simulator = _simulator(fabric, len(pairs))
-    for job_id, pair in enumerate(pairs):
-        _start(simulator, job_id, Job((tuple(sorted(pair)),), gradient_bytes, 1, compute_s=1e-3))
-    simulator.jobs["wanted_weight"] = weights
-    while not simulator.jobs["iterations"].all():
-        simulator.advance(2 * simulator.now_s + 1)
     return list(simulator.jobs["rate"] * gradient_bytes)
 
 
@@ -99,5 +86,4 @@ def _start(simulator: Simulator, job_id: int, job: Job) -> None:
         slots["group"][members] = members[0]
     # An action cannot give two jobs on one node different groups. This has the job routed anew.
     record["grouping"] = NONE
-    # Only the ratios of weights count.
-    record["wanted_weight"], record["asked"] = USUAL_WEIGHT * job.parallel, True
+    record["asked"] = True

@@ -63,14 +63,11 @@ class Network:
         self._timers: list[tuple[float, int, Callback]] = []
         self._order = itertools.count()
 
-    def send(
-        self, source: int, target: int, size_bytes: int, arrived: Callback, parallel: int = 1
-    ) -> None:
-        """Starts a transfer, as `parallel` equal flows."""
-        ends, landed = (self.hosts[source], self.hosts[target]), itertools.count(1)
-        for _ in range(parallel):
-            self.transfers.append(simgrid.Comm.sendto_async(*ends, max(1, size_bytes // parallel)))
-            self._arrivals.append(lambda: arrived() if next(landed) == parallel else None)
+    def send(self, source: int, target: int, size_bytes: int, arrived: Callback) -> None:
+        """Starts a transfer."""
+        ends = self.hosts[source], self.hosts[target]
+        self.transfers.append(simgrid.Comm.sendto_async(*ends, size_bytes))
+        self._arrivals.append(arrived)
 
     def after(self, delay_s: float, callback: Callback) -> None:
         """Sets a timer."""
@@ -100,10 +97,8 @@ class Ring:
     Edge i leads from member i to the next, and carries a chunk when both ends are at that step.
     """
 
-    def __init__(
-        self, network: Network, nodes: list[int], steps: int, chunk_bytes: float, parallel: int
-    ) -> None:
-        self._network, self._nodes, self._steps, self._parallel = network, nodes, steps, parallel
+    def __init__(self, network: Network, nodes: list[int], steps: int, chunk_bytes: float) -> None:
+        self._network, self._nodes, self._steps = network, nodes, steps
         self._chunk_bytes = max(1, round(chunk_bytes))
         self._asked = [0] * len(nodes)
         self._begun = [0] * len(nodes)
@@ -126,7 +121,7 @@ class Ring:
             self._begun[edge] += 1
             arrived = partial(self._arrive, edge)
             ends = self._nodes[edge], self._nodes[onward]
-            self._network.send(*ends, self._chunk_bytes, arrived, self._parallel)
+            self._network.send(*ends, self._chunk_bytes, arrived)
 
     def _arrive(self, edge: int) -> None:
         carried = self._carried
@@ -205,7 +200,7 @@ class Job:
             for nodes, steps, share in stage:
                 chunk_bytes = job["gradient_bytes"] / len(shares) * share / len(nodes)
                 turn = (1, chunk_bytes * steps) if lumped else (steps, chunk_bytes)
-                ring = Ring(network, nodes, *turn, job["parallel"])
+                ring = Ring(network, nodes, *turn)
                 for member, node in enumerate(nodes):
                     seats[node].append((ring, member))
             self._inlets = {node: Lane(seats[node], self._inlets[node]).take for node in seats}

@@ -1,7 +1,6 @@
 """SimGrid's answers, each from a process of its own."""
 
 import functools
-import itertools
 import json
 import subprocess
 import sys
@@ -34,13 +33,6 @@ def play(request: dict[str, Any]) -> dict[str, Any]:
     if done.returncode:
         raise RuntimeError(f"SimGrid failed:\n{done.stderr[-2000:]}")
     return json.loads(done.stdout)
-
-
-def weighted_rates(fabric: Tree, pairs: list[tuple[int, int]], weights: list[int]) -> list[float]:
-    """Each pair's rate, with a flow of weight k played as k flows side by side."""
-    copies = [pair for pair, weight in zip(pairs, weights, strict=True) for _ in range(weight)]
-    rates = iter(flow_rates(fabric, copies))
-    return [sum(itertools.islice(rates, weight)) for weight in weights]
 
 
 def flow_rates(fabric: Tree, pairs: list[tuple[int, int]]) -> list[float]:

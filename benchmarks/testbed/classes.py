@@ -1,7 +1,6 @@
 """Compares both engines with the stored measurements of traffic classes. Needs no root.
 
-`python -m benchmarks.testbed.classes [FILE]` prints the table. The testbed's queues share an uplink
-between classes, and the simulator between flows.
+`python -m benchmarks.testbed.classes [FILE]` prints the table.
 """
 
 import argparse

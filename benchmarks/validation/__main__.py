@@ -7,8 +7,10 @@ from importlib import import_module
 from benchmarks import page
 from benchmarks.data import data_folder
 from benchmarks.validation import (
+    a100_limits,
     allreduce,
     caps,
+    hosts,
     listing,
     llm_steps,
     paper,
@@ -21,13 +23,13 @@ from benchmarks.validation import (
 
 MEASURED = {"power": power, "allreduce": allreduce, "steps": steps, "catalogues": listing}
 MEASURED |= {"caps": caps, "llm_steps": llm_steps, "stage_limits": stage_limits, "phoenix": phoenix}
+MEASURED |= {"hosts": hosts, "a100_limits": a100_limits}
 # The parts that are not in validation.md.
 PAGES = {"catalogues": "catalogues.md", "llm_steps": "llms.md", "stage_limits": "llms.md"}
-PAGES |= dict.fromkeys(("phoenix", "simgrid_classes", "testbed_classes"), "site.md")
+PAGES |= dict.fromkeys(("phoenix", "testbed_classes"), "site.md")
 # Each of these writes a whole section.
 REFERENCES = ("simgrid", "testbed")
-CLASSES = {f"{name}_classes": name for name in REFERENCES}
-PARTS = (*MEASURED, "rings", "paper", *REFERENCES, *CLASSES)
+PARTS = (*MEASURED, "rings", "paper", *REFERENCES, "testbed_classes")
 
 
 def blocks(part: str) -> dict[str, str]:
@@ -36,8 +38,8 @@ def blocks(part: str) -> dict[str, str]:
         return MEASURED[part].blocks(data_folder())
     if part in REFERENCES:
         return {part: import_module(f"benchmarks.{part}.report").section()}
-    if part in CLASSES:
-        return {part: import_module(f"benchmarks.{CLASSES[part]}.classes").section()}
+    if part == "testbed_classes":
+        return {part: import_module("benchmarks.testbed.classes").section()}
     return rings.blocks() if part == "rings" else paper.blocks()
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.validation import measurements
-from tf_gym.calibration.power import fit_power
+from tf_gym.calibration.power import PowerFit, fit_power
 from tf_gym.importers.sweeps import Sweep
 from tf_gym.scenario.curves import Curve
 
@@ -27,6 +27,7 @@ def family_sweeps(data: Path) -> dict[tuple[str, str], Sweep]:
     pcie = dict(sweeps["a100-pcie"])
     groups = {
         ("a100", "language"): list(sweeps["a100"].values()),
+        ("a100", "serving"): [measurements.emerald_sweeps(data)["infer_llama_8b"]],
         ("a100-pcie", "vision"): [pcie.pop("wide-resnet101_8")],
         ("a100-pcie", "language"): list(pcie.values()),
     }
@@ -41,6 +42,14 @@ def family_sweeps(data: Path) -> dict[tuple[str, str], Sweep]:
 def curves(data: Path) -> dict[tuple[str, str], Curve]:
     """The curves that were measured, by GPU and family."""
     return {key: fit_power(sweep).curve for key, sweep in family_sweeps(data).items()}
+
+
+def starved(curve: Curve, sweeps: list[Sweep]) -> float:
+    """The `starved` at which an A100's curve slows from 200 to 100 W as these sweeps do."""
+    gain = np.mean([s.time[s.limit_w == 100] / s.time[s.limit_w == 200] for s in sweeps])
+    low, half = PowerFit(curve.model_copy(update={"starved": 0.0}), 1.0).predict([100, 200]).time
+    # At 100 W the excess is 3, and `starved` multiplies the square of what is over 1.
+    return float((gain * half - low) / 4)
 
 
 def speeds_over_v100(data: Path) -> dict[tuple[str, str], float]:

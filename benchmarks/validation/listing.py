@@ -11,6 +11,7 @@ from tf_gym.scenario.gpus import FAMILIES, GPUS
 from tf_gym.scenario.models import MODELS
 
 LIMITS = (0.75, 0.5)
+TRAINED = [family for family in FAMILIES if family != "serving"]
 
 
 def blocks(data: Path) -> dict[str, str]:
@@ -24,13 +25,13 @@ def _gpus() -> str:
         (
             f"`{name}`",
             *(f"{getattr(gpu, field):g}" for field in fields),
-            ", ".join(f"{gpu.speed[family]:.2f}" for family in FAMILIES),
+            ", ".join(f"{gpu.speed[family]:.2f}" for family in TRAINED),
             f"{gpu.tflops:g}/{gpu.memory_gb_per_s:g}/{gpu.memory_gb:g}",
         )
         for name, gpu in GPUS.items()
     ]
     header = ("GPU", "Default W", "Min W", "Idle W", "Wait W", "Host W", "Gb/s in a node")
-    return page.table((*header, f"Speed: {', '.join(FAMILIES)}", "Ratings"), rows)
+    return page.table((*header, f"Speed: {', '.join(TRAINED)}", "Ratings"), rows)
 
 
 def _curves(data: Path) -> str:
@@ -62,6 +63,7 @@ def _models() -> str:
             f"{model.compute_s:.2f}" if model.measured else f"*{model.compute_s:.2f}*",
         )
         for name, model in MODELS.items()
+        if model.family != "serving"
     ]
     header = ("Model", "Family", "Parameters, M", "Largest tensor's share", "Batch a GPU")
     return page.table((*header, "Compute, s"), rows)

@@ -61,6 +61,17 @@ def h100_sweeps(data: Path) -> dict[str, Sweep]:
     return {f: _sweep(table.cap_w, 1 / rate, table.vit_l16_draw_w) for f, rate in rates.items()}
 
 
+def emerald_sweeps(data: Path) -> dict[str, Sweep]:
+    """Emerald AI's sweeps of whole jobs on A100 SXMs, by workload. Times are over that at 400 W."""
+    table = pd.read_csv(data / "power/emerald/dvfs_sweep.csv")
+    return {
+        name: _sweep(
+            rows["GPU power cap"], 1 / rows["normalized throughput"], rows["power per GPU"]
+        )
+        for name, rows in table.groupby("Workload")
+    }
+
+
 def llama_rates(data: Path) -> pd.DataFrame:
     """Megatron-Bridge's tokens a second a GPU, by release and model (rows) and system (columns).
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from benchmarks import page
-from benchmarks.validation import allreduce, catalogue, measurements, power, steps
+from benchmarks.validation import a100_limits, allreduce, catalogue, measurements, power, steps
 from tf_gym.calibration.network import fit_network
 from tf_gym.calibration.power import PowerFit
 from tf_gym.scenario.gpus import GPUS
@@ -20,6 +20,16 @@ def test_catalogue_curves_are_the_fits(data_dir):
         ]
         assert shapes[0] == pytest.approx(shapes[1], rel=0.01, abs=1e-3)
         assert listed.top_w == GPUS[gpu].default_w
+
+
+def test_the_a100_slows_below_200_w_as_its_pretraining_jobs_did(data_dir):
+    sweeps = [s for name, s in measurements.emerald_sweeps(data_dir).items() if "pt_" in name]
+    for family in "vision", "language", "speech":
+        curve = GPUS["a100"].curves[family]
+        assert curve.starved == pytest.approx(catalogue.starved(curve, sweeps), rel=0.01)
+    errors = {name: errors for name, (_, errors) in a100_limits.errors(data_dir).items()}
+    assert abs(errors["Pretraining MPT 13B, 64 GPUs"][0]) < 0.1
+    assert abs(errors["Serving Llama 8B, from the fine-tuning sweep"][1:]).max() < 0.05
 
 
 def test_a_catalogue_curve_follows_a_published_sweep():

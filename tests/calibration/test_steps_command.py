@@ -111,7 +111,15 @@ def test_a_scenarios_own_gpu_can_be_fitted(cli, csv, tmp_path):
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
-        ({"dp": 4}, "line 3: gpus '8' is not tp × pp × dp"),
+        ({"dp": 4}, "line 3: gpus '8' is not tp × pp × cp × dp"),
+        ({"dp": 4, "ulysses": 2}, "These columns are not read: ulysses"),
+        ({"cp": 3, "seq_len": 3072}, "line 3: gpus '8' is not tp × pp × cp × dp (1 × 1 × 3 × 8)"),
+        ({"cp": 3, "gpus": 24}, "line 3. cp (3) does not divide seq_len"),
+        ({"precision": "fp4"}, "line 3: precision 'fp4' is not one of bf16, fp8"),
+        ({"precision": "fp8", "gpu": "a100"}, "line 3: precision 'fp8' is more than its GPU can"),
+        ({"Num Experts": 8}, "line 3: Num Experts '8.0' is not simulated"),
+        ({"lora": 1}, "line 3: lora '1.0' is not simulated"),
+        ({"zero_stage": 3}, "Write none or fsdp in a column named sharding"),
         ({"layers": 2.5}, "line 3: layers '2.5' is not a whole number"),
         ({"heads": None}, "line 3: heads '' is not a number"),
         ({"tp": 8, "dp": 1, "heads": 12}, "line 3. tp (8) does not divide heads"),
@@ -129,6 +137,23 @@ def test_a_bad_row_is_named_and_nothing_is_written(cli, csv, tmp_path, change, c
     assert result.code == 2
     assert complaint in result.err
     assert not (tmp_path / "site.toml").exists()
+
+
+def test_columns_that_are_set_to_nothing_change_nothing(cli, csv):
+    plain = cli("calibrate", "steps", csv({"step_s": 3}), "--json")
+    unset = {"step_s": 3, "ep": 1, "fsdp": 0, "lora": "False", "cp": 1, "precision": "BF16"}
+    assert cli("calibrate", "steps", csv(unset), "--json").json == plain.json
+
+
+def test_runs_in_both_precisions_give_the_gain_of_fp8(cli, csv):
+    known = [run | {"flash_attention": 1, "sequence_parallel": 1} for run in KNOWN]
+    fp8 = [run | {"precision": "fp8", "step_s": run["step_s"] / 1.2} for run in known]
+    asked = csv(known[3], fp8[3], name="asked.csv")
+    slow_s, fast_s = steps_s(
+        cli("calibrate", "steps", csv(*known, *fp8), "--predict", asked, "--json")
+    )
+    assert slow_s / fast_s == pytest.approx(1.2, rel=0.04)
+    assert "with fp8, so" in cli("calibrate", "steps", csv(*KNOWN), "--predict", asked).err
 
 
 def test_a_misspelt_optional_column_gets_a_warning(cli, csv):
@@ -150,7 +175,7 @@ def test_the_manuals_command_runs(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     command = blocks("docs/llms.md", "sh")[0].replace("docs/examples", str(EXAMPLES))
     result = cli(*shlex.split(command)[1:])
-    assert (result.code, result.out.count("8 × 8 × 8")) == (0, 2)
+    assert (result.code, result.out.count("8 × 8 × 1 × 8")) == (0, 2)
 
 
 @pytest.mark.parametrize("node", [(8, "nccl"), (4, "gpus"), (8, "nodes")], ids=str)
@@ -162,13 +187,14 @@ def test_the_manuals_command_runs(cli, tmp_path, monkeypatch):
         pytest.param({"dp": 16, "sharding": "fsdp"}, id="FSDP on two nodes"),
         pytest.param({"tp": 2, "pp": 2, "dp": 2}, id="one node"),
         pytest.param({"tp": 8, "pp": 4, "dp": 4, "vp": 4}, id="interleaved"),
+        pytest.param({"tp": 8, "pp": 2, "cp": 2, "dp": 4, "precision": "fp8"}, id="context, FP8"),
         pytest.param({"tp": 16, "pp": 2, "dp": 4}, id="tp over two nodes"),
         pytest.param({"tp": 2, "pp": 8, "dp": 1, "layers": 30}, id="uneven stages in a node"),
     ],
 )
 def test_a_lone_job_in_the_simulator_takes_the_predicted_time(cli, csv, tmp_path, shape, node):
     row, (node_gpus, ring_over) = ROW | {"flash_attention": 1, "recompute": "full"} | shape, node
-    row["gpus"] = row["tp"] * row["pp"] * row["dp"]
+    row["gpus"] = row["tp"] * row["pp"] * row.get("cp", 1) * row["dp"]
     site = tmp_path / "site.toml"
     site.write_text(
         f'[cluster]\ngpu = "h100"\nnic_gbps = 400\nring_over = "{ring_over}"\n'

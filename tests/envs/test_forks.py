@@ -7,6 +7,8 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import data_equivalence
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import tf_gym
 
@@ -65,6 +67,25 @@ def test_a_fork_of_a_fork_keeps_its_twin_in_step_and_its_gpus_apart(options):
             fork = fork.fork(seed)
             assert {fork.step(env.noop_action())[1] for _ in range(12)} == {-1}
             assert (fork.gpu_owners() >= 0).sum() == sum(job.gpus for job in fork.jobs())
+
+
+@settings(max_examples=25, deadline=None)
+@given(
+    episode=st.integers(0, 10_000),
+    placement=st.sampled_from(["tiresias", "hived", "compacting"]),
+    forks=st.dictionaries(st.integers(0, 40), st.integers(0, 99), max_size=3),
+)
+def test_both_engines_run_the_same_jobs_through_forks_of_forks(episode, placement, forks):
+    def places(engine):
+        env = gym.make("Thunderfield-v0", scenario=BUSY, placement=placement, engine=engine)
+        env, random = env.unwrapped, np.random.default_rng(episode)
+        env.reset(options={"episode": episode})
+        for step in range(48):
+            env = env.fork(forks[step]) if step in forks else env
+            env.step(random.uniform(-1, 1, env.action_space.shape))
+            yield [(job.job_id, job.model, job.gpus, job.nodes) for job in env.jobs()]
+
+    assert list(places("averaged")) == list(places("exact"))
 
 
 def test_forks_have_the_originals_mean_outcome():

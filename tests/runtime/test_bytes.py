@@ -102,7 +102,7 @@ def simulator_sends(layout, ring_over):
     return sent[where], sent[16 : 16 + len(layout)], sent[20:22]
 
 
-@pytest.mark.parametrize("ring_over", ["nodes"])
+@pytest.mark.parametrize("ring_over", ["nodes", "nccl"])
 @pytest.mark.parametrize("path", ["collectives", "sends"])
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_every_nic_and_uplink_carries_what_the_simulator_charges(name, path, ring_over):

@@ -9,6 +9,8 @@ import pytest
 from benchmarks.validation import phoenix
 from tests.site.helpers import make, newest, play
 from tf_gym import load_scenario
+from tf_gym.sim.build import empty_world
+from tf_gym.sim.state import World
 
 QUICK = {"low": 0.6, "high": 1.0, "mean_s": 5, "notice_s": 2}
 
@@ -24,7 +26,6 @@ def capped(scenario, cap=QUICK, **sections):
 @pytest.mark.parametrize(
     ("cap_w", "power", "limits_w"),
     [
-        (900, (1, 1), (400, 400)),
         (600, (1, 1), (300, 300)),
         # What one node gives up, the other may use.
         (600, (-0.5, 1), (250, 350)),
@@ -96,15 +97,17 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_no_step_passes_the_cap_and_no_control_scores_minus_one(restless, engine, case):
     env = make(capped(restless, **CASES[case]), placement="compacting", engine=engine)
+    largest_w = World(empty_world(env.scenario)).head["largest_w"]
     rng, job_sets, backstops = np.random.default_rng(0), set(), set()
     for episode in range(0, 256 * 8, 256):
         for controlled in True, False:
-            env.reset(options={"episode": episode})
+            obs, _ = env.reset(options={"episode": episode})
             for step in range(40):
                 if step % 4 == 0:
                     drawn = rng.uniform(-1, 1.5, env.action_space.shape)
+                seen_w = float(newest(env, obs)["site_cap"][0]) * largest_w
                 obs, reward, *_, info = env.step(drawn if controlled else env.noop_action())
-                assert info["site_power_w"] <= info["site_cap_w"]
+                assert info["site_power_w"] <= info["site_cap_w"] == pytest.approx(seen_w)
                 assert controlled or reward == -1
             job_sets.add(tuple(job.job_id for job in env.jobs()))
             backstops.add(newest(env, obs)["backstop"][0])

@@ -1,10 +1,8 @@
-"""Traffic classes, by hand and against SimGrid and the testbed's queues."""
+"""Traffic classes, by hand, by their definition and against the testbed's queues."""
 
 import numpy as np
 import pytest
 
-from benchmarks.simgrid import reference
-from benchmarks.simgrid.classes import rate_error
 from benchmarks.testbed.classes import errors
 from benchmarks.testbed.report import link_efficiency
 from benchmarks.testbed.store import STORED_CLASSES, Measurements
@@ -13,7 +11,7 @@ from tests.site.helpers import make, newest
 from tf_gym.envs.remote import decode
 from tf_gym.sim.simulator import hand_placed
 from tf_gym.tasks import site
-from tf_gym.telemetry.commands import Commands
+from tf_gym.telemetry.commands import WEIGHTS, Commands
 
 
 def commands(sim, classes):
@@ -109,16 +107,47 @@ def test_a_discrete_class_is_that_of_the_jobs_first_node(restless):
     assert len(seen) > 2
 
 
-@pytest.mark.skipif(reference.interpreter() is None, reason=reference.MISSING)
-@pytest.mark.parametrize("seed", range(2))
-def test_weighted_rates_are_simgrids(seed):
-    assert rate_error(seed) < 1e-6
+def test_a_class_takes_its_share_however_many_jobs_it_holds(engine):
+    settings = {"cluster": {"nic_gbps": 80}, "control": {"engine": engine}}
+    sim = running([[3, 3]], [0, 3], [1, 4], [2, 5], compute_s=1e-6, **settings)
+    sim.apply(commands(sim, [0, -0.5, -0.5] * 2))
+    sim.advance(1000)
+    assert sim.jobs["iterations"] / 1000 == pytest.approx([0.8, 0.1, 0.1], rel=0.03)
 
 
-def test_real_queues_agree_on_two_rings_up_to_four_to_one():
+@pytest.mark.parametrize("seed", range(40))
+def test_each_job_has_a_link_on_which_it_can_claim_no_more(seed):
+    """What defines the shares, checked on random fabrics at moments in the middle of bursts.
+
+    A link takes only so many turns in an event, which can leave a little for the next.
+    """
+    rng = np.random.default_rng(seed)
+    cluster = {"gpus_per_node": 16, "nic_gbps": 12, "rack_uplink_gbps": 14, "pod_uplink_gbps": 16}
+    pairs = [sorted(rng.choice(8, 2, replace=False).tolist()) for _ in range(rng.integers(3, 10))]
+    sim = running([[2, 2], [2, 2]], *pairs, compute_s=1e-6, cluster=cluster)
+    sim.jobs["wanted_weight"] = rng.choice(WEIGHTS, len(pairs))
+    for until_s in 30 + rng.uniform(0, 5, 5).cumsum():
+        sim.advance(until_s)
+        uses = sim.world.use[: sim.world.head["uses"]]
+        rate, weight = (sim.jobs[name][uses["job"]] for name in ("rate", "weight"))
+        held = set()
+        for link in set(uses["link"]):
+            here = uses["link"] == link
+            sent = np.bincount(weight[here], (rate * uses["bytes"])[here], 65)
+            assert sent.sum() <= sim.world.link["capacity"][link] * (1 + 1e-6)
+            if sent.sum() > sim.world.link["capacity"][link] * 0.99:
+                most = max(sent[w] / w for w in WEIGHTS)
+                for u in np.flatnonzero(here):
+                    leads_class = rate[u] > rate[here & (weight == weight[u])].max() * 0.99
+                    if leads_class and sent[weight[u]] / weight[u] > most * 0.99:
+                        held.add(uses["job"][u])
+        assert held == set(range(len(pairs)))
+
+
+def test_real_queues_agree_up_to_four_to_one(engine):
     stored = Measurements.model_validate_json(STORED_CLASSES.read_bytes())
-    pairs = [one for one in stored.cases if one.case.setting == "two rings"]
-    pairs = [one for one in pairs if one.case.jobs[0].weight <= 4 * one.case.jobs[1].weight]
-    found = [errors(one, link_efficiency(stored), "exact") for one in pairs]
-    assert len(found) == 2
-    assert np.abs(found).max() < 0.1
+    cases = [one for one in stored.cases if one.case.jobs[0].weight <= 4 * one.case.jobs[1].weight]
+    assert len(cases) == 5
+    for one in cases:
+        bound = 0.1 if one.case.setting == "two rings" else 0.15
+        assert np.abs(errors(one, link_efficiency(stored), engine)).max() < bound, one.case

@@ -67,6 +67,11 @@ def test_a_schedule_is_found_from_its_file_and_from_a_spec(tmp_path, monkeypatch
         assert env.step(env.noop_action())[4]["site_cap_w"] == 30000
 
 
+def test_shares_beside_a_schedule_get_a_warning():
+    with pytest.warns(UserWarning, match="power.site_cap.low has no effect"):
+        load_scenario({"power": {"site_cap": {"schedule": "caps.csv", "low": 0.6}}})
+
+
 def test_a_schedule_given_as_a_path_outlasts_a_change_of_notice():
     Path("site.toml").write_text('[power]\nsite_cap = "caps.csv"\n')
     notice = "power.site_cap.notice_s=5"
@@ -97,6 +102,10 @@ def test_a_schedule_is_read_in_order_as_its_changes(text):
         ("time_s,cap_w\n0,inf\n", "line 2"),
         ("time_s,cap_w\n-1,30000\n", "before the episode's start"),
         ("time_s,cap_w\n0,30000\n0,31000\n", "line 3.*two different caps"),
+        ("time_s,cap_w\n256,30000\n", "never act. Its first cap that counts comes at 256 s"),
+        ("time_s,cap_w\n1700000000,30000\n", "Count time_s from the episode's start"),
+        ("time_s,cap_w\n0,50000\n300,30000\n", "comes at 300 s, after an episode's 256 s"),
+        ("time_s,cap_w\n0,41558\n", "never act.*draws at most 41,558 W"),
         # 64 GPUs at 100 W, 222 W of host for each, and 7 switches of 250 W.
         ("time_s,cap_w\n0,22357\n", "below the 22,358 W"),
         pytest.param(CAPS + "20,30000\n" * MAX_CHANGES, "limit of 10,000 rows", id="long"),
@@ -112,6 +121,7 @@ def test_a_bad_schedule_is_refused(text, message):
     ("cap", "message"),
     [
         ({"low": 0.2}, "minimum limit.*Raise low"),
+        ({"low": 8, "high": 9}, "every cap would be above"),
         ({"low": 0.9, "high": 0.8}, "Swap them"),
         ({"notice_s": -1}, "notice_s"),
         ("absent.csv", "absent.csv"),

@@ -33,9 +33,9 @@ def steps(
         Path,
         typer.Argument(
             help="A CSV of gpu, gpus, layers, hidden, heads, seq_len, tp, pp, dp, micro_batch, "
-            "global_batch, nic_gbps (a node's) and step_s. Optional: vp, recompute, sharding, "
-            "flash_attention, sequence_parallel, kv_heads, ffn_hidden, gated, vocabulary and "
-            "gpus_per_node. At most 20,000 rows."
+            "global_batch, nic_gbps (a node's) and step_s. Optional: vp, cp, precision, recompute, "
+            "sharding, flash_attention, sequence_parallel, kv_heads, ffn_hidden, gated, vocabulary "
+            "and gpus_per_node. At most 20,000 rows."
         ),
     ],
     predict: Annotated[
@@ -81,9 +81,10 @@ def steps(
 
 def _prediction(run: "LlmRun", step_s: float) -> dict[str, Any]:
     llm = run.llm
-    degrees = {"tp": llm.tp, "pp": llm.pp, "dp": run.gpus // (llm.tp * llm.pp)}
+    degrees = {"tp": llm.tp, "pp": llm.pp, "cp": llm.cp, "dp": run.gpus // llm.replica_gpus}
     rates = {"step_s": step_s, "tokens_per_s": llm.global_batch * llm.seq_len / step_s}
-    return {"gpu": run.gpu, "gpus": run.gpus, "parameters": llm.parameters} | degrees | rates
+    job = {"gpu": run.gpu, "gpus": run.gpus, "parameters": llm.parameters}
+    return job | {"precision": llm.precision} | degrees | rates
 
 
 def _print_tables(fits: Mapping[str, "StepFit"], predictions: Sequence[Mapping[str, Any]]) -> None:
@@ -100,9 +101,18 @@ def _print_tables(fits: Mapping[str, "StepFit"], predictions: Sequence[Mapping[s
         ],
     )
     if predictions:
-        cells = "{gpu}|{gpus}|{parameters:.3g}|{tp} × {pp} × {dp}|{step_s:.4g}|{tokens_per_s:,.0f}"
+        cells = "{gpu}|{gpus}|{parameters:.3g}|{precision}|{tp} × {pp} × {cp} × {dp}|{step_s:.4g}"
+        cells += "|{tokens_per_s:,.0f}"
         print_table(
-            ("GPU", "GPUs", "Weights", "tp × pp × dp", "Step, s", "Tokens a second"),
+            (
+                "GPU",
+                "GPUs",
+                "Weights",
+                "Precision",
+                "tp × pp × cp × dp",
+                "Step, s",
+                "Tokens a second",
+            ),
             [[cell.format(**row) for cell in cells.split("|")] for row in predictions],
         )
 
@@ -117,7 +127,7 @@ def _fit_error(file: Path, runs: Sequence["LlmRun"], fitted_s: "np.ndarray") -> 
     if error["median"] > _POOR_FIT:
         warnings.warn(
             f"The fit is poor: its median error is {error['median']:.1%}. Check that all runs on "
-            "a GPU share their software and precision, and that the optional columns are right.",
+            "a GPU share their software, and that the optional columns are right.",
             stacklevel=1,
         )
     elif far := list(compress(runs, np.maximum(ratios, 1 / ratios) > _OUTLIER)):
@@ -134,7 +144,9 @@ def _traits(run: "LlmRun") -> set[str]:
     has = {
         "flash attention": run.llm.flash_attention,
         "attention without flash": not run.llm.flash_attention,
+        run.llm.precision: True,
         "a tensor degree": run.llm.tp > 1,
+        "a context degree": run.llm.cp > 1,
         "fsdp": run.llm.sharding == "fsdp",
         "several nodes": run.gpus > run.node_gpus,
     }

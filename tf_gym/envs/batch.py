@@ -15,7 +15,7 @@ from tf_gym.envs.episode import Episode, Progress, episode_kernel
 from tf_gym.envs.spaces import graph_sizes, layout_of
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.scheduling.pools import EpisodePool, episode_pool
-from tf_gym.sim.build import empty_world
+from tf_gym.sim.build import episode_world
 from tf_gym.sim.engine import Engine
 from tf_gym.sim.sensors import blank_messages
 from tf_gym.sim.state import World
@@ -178,7 +178,7 @@ class Batch:
         return self.rows[:, self._spans[0][name]].view(np.int32)
 
     def _blank_row(self, scenario: Scenario) -> np.ndarray:
-        world, layout = empty_world(scenario), layout_of(self.task, scenario)
+        world, layout = episode_world(scenario), layout_of(self.task, scenario)
         row = Episode.allocate(
             leader=np.full(layout.nodes, -1),
             rack=build_fabric(scenario.cluster).node_rack,

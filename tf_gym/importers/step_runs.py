@@ -45,6 +45,8 @@ _REQUIRED = {
 }
 _OPTIONAL = {
     "vp": ("vpp",),
+    "cp": ("context_parallelism", "context_parallel", "context_parallel_size"),
+    "precision": ("dtype", "mixed_precision"),
     "kv_heads": ("num_key_value_heads", "n_kv_heads"),
     "ffn_hidden": ("ffn_hidden_size", "intermediate_size"),
     "vocabulary": ("vocab_size", "vocab"),
@@ -57,9 +59,24 @@ _OPTIONAL = {
 }
 _STEP = {"step_s": ("step_time_s", "step_time")}
 
+# Columns that would change what the others mean. These count experts, so 1 is a dense model,
+_EXPERTS = (
+    *("ep", "expert_parallelism", "expert_model_parallel_size", "experts", "num_experts"),
+    *("n_experts", "num_local_experts", "num_moe_experts"),
+)
+# these switch on what is not simulated,
+_UNMODELLED = ("moe", "lora", "lora_rank", "cpu_offload", "offload")
+# and these say, in another form, what one of our columns should.
+_OTHER_FORMS = {
+    "fp8": "precision",
+    **dict.fromkeys(("fsdp", "zero", "zero_stage"), "sharding"),
+    **dict.fromkeys(("activation_checkpointing", "gradient_checkpointing"), "recompute"),
+}
+
 _FLAG = dict.fromkeys(("0", "false", "no"), False) | dict.fromkeys(("1", "true", "yes"), True)
 # What each word in a column means. An empty cell means the first.
 _CHOICES: dict[str, Mapping[str, Any]] = {
+    "precision": {word: word for word in ("bf16", "fp8")},
     "recompute": {word: word for word in ("none", "selective", "full")},
     "sharding": {word: word for word in ("none", "fsdp")},
     "flash_attention": _FLAG,
@@ -105,12 +122,18 @@ def read_runs(path: PathLike, site: Scenario, *, timed: bool) -> list[LlmRun]:
         table.drop(failed_runs(table), "failed run")
     if not len(table):
         raise InputError(f"{path} has no runs. Add a row for each under the header.")
+    _refuse_other_meanings(table)
     columns = {name: _counts(table, name) for name in _COUNTS}
     columns |= {name: _choices(table, name, words) for name, words in _CHOICES.items()}
     columns["step_s"] = _steps_s(table) if timed else [np.nan] * len(table)
     columns["nic_gbps"] = np.nan_to_num(table.numbers("nic_gbps")).tolist()
     hardware = gpus_of(site)
     columns["gpu"] = _gpu_names(table, hardware)
+    able = [
+        hardware[gpu].fp8 or used != "fp8"
+        for gpu, used in zip(columns["gpu"], columns["precision"], strict=True)
+    ]
+    table.require("precision", np.array(able), "is more than its GPU can do. Correct one of them")
     racks = site.cluster.layout
     node_sizes = {rack.gpu or site.cluster.gpu: rack.gpus_per_node for rack in racks}
     runs = []
@@ -140,12 +163,14 @@ def _run(table: Table, row: int, values: dict[str, Any], node_gpus: int) -> LlmR
     given = {key: values[key] for key in Llm.model_fields if values.get(key) is not None}
     llm = Llm.parse(given, f"run in {table.path}, line {line}")
     gpus, dp, nic_gbps = values["gpus"], values["dp"], values["nic_gbps"]
-    if gpus != llm.tp * llm.pp * dp:
+    if gpus != llm.replica_gpus * dp:
+        unread = ", ".join(title[:40] for title in list(table.others)[:10])
         raise table.fault(
             "gpus",
             row,
-            f"is not tp × pp × dp ({llm.tp} × {llm.pp} × {dp}). Correct one; under fsdp, dp counts "
-            "the GPUs that share the weights",
+            f"is not tp × pp × cp × dp ({llm.tp} × {llm.pp} × {llm.cp} × {dp}). Correct one; under "
+            "fsdp, dp counts the GPUs that share the weights"
+            + (f". These columns are not read: {unread}" if unread else ""),
         )
     if llm.global_batch < dp * llm.micro_batch:
         raise table.fault(
@@ -179,8 +204,7 @@ def _counts(table: Table, name: str) -> list[Any]:
 def _choices(table: Table, name: str, words: Mapping[str, Any]) -> list[Any]:
     chosen = []
     for row, cell in enumerate(table.text(name).tolist()):
-        # A spreadsheet may give a column of flags decimals.
-        key = re.sub(r"[.,]0+$", "", cell.lower())
+        key = _word(cell)
         if key not in words and not is_missing(cell):
             raise table.fault(name, row, f"is not one of {', '.join(words)}. Write one of those")
         chosen.append(words.get(key, next(iter(words.values()))))
@@ -209,6 +233,28 @@ def _gpu_names(table: Table, known: Mapping[str, Gpu]) -> list[str]:
             )
         names[cell] = name
     return [names[cell] for cell in cells]
+
+
+def _refuse_other_meanings(table: Table) -> None:
+    """Such a run would be fitted as a plain one, and spoil the constants."""
+    unmodelled = "is not simulated: only the full training of dense models is. Remove the row"
+    complaints = dict.fromkeys(map(simplify, (*_EXPERTS, *_UNMODELLED)), unmodelled)
+    for name, ours in _OTHER_FORMS.items():
+        if ours not in table:
+            words = " or ".join(_CHOICES[ours])
+            complaints[simplify(name)] = f"is not read. Write {words} in a column named {ours}"
+    for title, cells in table.others.items():
+        name = simplify(title)
+        unset = {"0", "false", "no", "none"} | ({"1"} if name in map(simplify, _EXPERTS) else set())
+        for row, cell in enumerate(cells.tolist() if name in complaints else ()):
+            if not is_missing(cell) and _word(cell) not in unset:
+                where = f"{table.path}, line {table.lines[row]}"
+                raise InputError(f"{where}: {title} {cell[:60]!r} {complaints[name]}.")
+
+
+def _word(cell: str) -> str:
+    # A spreadsheet may give a column of flags decimals.
+    return re.sub(r"[.,]0+$", "", cell.lower())
 
 
 def _warn_of_misspelt_columns(table: Table) -> None:

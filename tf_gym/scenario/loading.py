@@ -12,6 +12,7 @@ from tf_gym.scenario.base import Settings
 from tf_gym.scenario.control import EngineName
 from tf_gym.scenario.ignored import ignored_settings
 from tf_gym.scenario.migration import migrated
+from tf_gym.scenario.power import SiteCap
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.support.errors import InputError, unknown
 from tf_gym.support.files import read_text
@@ -186,6 +187,14 @@ def _warn_of_ignored(
         overruled = changed and key in written and ("racks" in written or key == "trace_load")
         if given.get(key) is not None or overruled:
             warnings.warn(f"{section}.{key} has no effect, because {reason} instead.", stacklevel=1)
+    if (cap := loaded.power.site_cap) and cap.schedule:
+        for key in "low", "high", "mean_s":
+            if getattr(cap, key) != getattr(SiteCap(), key):
+                warnings.warn(
+                    f"power.site_cap.{key} has no effect, because the caps come from a schedule. "
+                    "Change the schedule instead.",
+                    stacklevel=1,
+                )
 
 
 def _section(values: Mapping[str, Any], name: str) -> Mapping[str, Any]:

@@ -39,6 +39,39 @@ def empty_world(scenario: Scenario, jobs_per_gpu: int = 1) -> np.ndarray:
     return buffer
 
 
+def episode_world(scenario: Scenario) -> np.ndarray:
+    """`empty_world`, for an episode of `control.episode_steps`. Refuses a cap that cannot act."""
+    buffer, cap = empty_world(scenario), scenario.power.site_cap
+    if cap is None:
+        return buffer
+    w, span_s = World(buffer), scenario.control.episode_steps * scenario.control.step_s
+    largest_w = w.head["largest_w"]
+    if cap.schedule is None:
+        idle_w = w.head["fixed_w"] + w.head["wall_factor"] * (w.node["gpus"] @ w.node["idle_w"])
+        if cap.low * idle_w >= largest_w:
+            raise InputError(
+                f"power.site_cap.low is {cap.low:g}, so every cap would be above the "
+                f"{largest_w:,.0f} W that this cluster can draw. Give a share of the usual draw, "
+                "such as 0.75."
+            )
+        return buffer
+    binding_s = w.cap_change["time_s"][w.cap_change["cap_w"] < largest_w]
+    faults = []
+    if not len(binding_s):
+        faults.append(
+            f"Its lowest cap is {w.cap_change['cap_w'].min():,.0f} W, and this cluster draws at "
+            f"most {largest_w:,.0f} W. Give the caps of the cluster that the scenario describes."
+        )
+    if (first_s := (binding_s if len(binding_s) else w.cap_change["time_s"])[0]) >= span_s:
+        faults.append(
+            f"Its first cap that counts comes at {first_s:,.0f} s, after an episode's {span_s:,g} "
+            "s. Count time_s from the episode's start, or raise control.episode_steps."
+        )
+    if faults:
+        raise InputError(f"The schedule {cap.schedule} can never act. {' '.join(faults)}")
+    return buffer
+
+
 @functools.lru_cache(maxsize=8)
 def _empty_world(scenario: Scenario, jobs_per_gpu: int, caps: int) -> np.ndarray:
     fabric = build_fabric(scenario.cluster)
