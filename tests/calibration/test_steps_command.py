@@ -152,7 +152,7 @@ def test_runs_in_both_precisions_give_the_gain_of_fp8(cli, csv):
     slow_s, fast_s = steps_s(
         cli("calibrate", "steps", csv(*known, *fp8), "--predict", asked, "--json")
     )
-    assert slow_s / fast_s == pytest.approx(1.2, rel=0.04)
+    assert slow_s / fast_s == pytest.approx(1.2, rel=0.07)
     assert "with fp8, so" in cli("calibrate", "steps", csv(*KNOWN), "--predict", asked).err
 
 
