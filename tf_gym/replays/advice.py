@@ -234,8 +234,9 @@ def _why_not(result: Replay, options: list[Option]) -> str:
     if result.found:
         return f"No limit saves energy at the meter within a slowdown of {slowdown}."
     if plan.caps_w or plan.questions.policy:
+        spares = ", spares services" if sparing_services(result.chosen) else ""
         return (
-            f"No limit that was tried saves at the meter without slowing jobs by over {slowdown}, "
-            "or services that could be spared. To search for rules that do, give --policy-out."
+            f"No limit that was tried saves at the meter{spares} and keeps within a slowdown of "
+            f"{slowdown}. To search for rules that do, give --policy-out."
         )
     return "Nothing that a site can apply today was tried. Give --caps, --policy or --policy-out."

@@ -89,8 +89,8 @@ def _find_policy(result: Replay, split: int, choosing: Workers, testing: Workers
     description = (
         f"Chosen on a record's first {split:,} jobs, for a slowdown of at most "
         f"{percent(questions.max_slowdown - 1)}. Its other {row['jobs']:,}, over "
-        f"{span(row['makespan_s'])}, saved {figure(row['meter_kwh_saved'])} kWh at the meter and "
-        f"ran {percent(row['slowdown_mean'] - 1)} longer."
+        f"{span(row['makespan_s'])}, saved {figure(row['meter_kwh_saved'])} kWh at the meter, and "
+        f"their run time changed by {percent(row['slowdown_mean'] - 1, signed=True)}."
     )
     return FoundPolicy(policy.model_copy(update={"description": description}), split, later)
 

@@ -28,7 +28,9 @@ def render(result: Replay) -> str:
         o for o in advice.options if o.case.scheduler == advice.scheduler and o.replay is result
     ]
     # With nothing to advise, the details are those of the row that came nearest.
-    shown = best or max(everyday[advice.scheduler], key=lambda o: o.year.kwh, default=whole[0])
+    shown = best or min(everyday[advice.scheduler], key=_distance, default=whole[0])
+    feed_rows = [whole[0], *everyday[advice.scheduler]]
+    roomiest = max(feed_rows, key=lambda option: round(option.row["work_at_feed"] or 0, 3))
     event = next((option for option in whole if option.case.controller == SITE_CAP), None)
     statics = [option for option in advice.options if option.case.controller == STATIC]
     statics.sort(key=lambda option: option.case.scheduler != advice.scheduler)
@@ -40,7 +42,8 @@ def render(result: Replay) -> str:
         policy=best and best.case.controller == POLICY and best.replay.runner.plan.questions.policy,
         everyday=everyday,
         whole=whole,
-        feed_rows=[whole[0], *everyday[advice.scheduler]],
+        feed_rows=feed_rows,
+        roomiest=None if plan.questions.feed_kw is None else roomiest,
         event=event,
         binding=event and result.caps and binding_of(event, result.caps),
         statics=statics,
@@ -53,6 +56,12 @@ def render(result: Replay) -> str:
         result=result,
         version=__version__,
     )
+
+
+def _distance(option: Option) -> tuple[bool, bool, float]:
+    """How far a row is from being advised: those that can be applied, save and slow least lead."""
+    is_controller = option.case.controller not in (POLICY, *option.replay.runner.plan.caps_w)
+    return is_controller, option.year.kwh <= 0, option.row["slowdown_mean"]
 
 
 def _everyday(advice: Advice) -> dict[str, list[Option]]:

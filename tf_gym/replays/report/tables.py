@@ -71,10 +71,9 @@ def kwh_range(option: Option) -> str:
     return "" if None in ends else " to ".join(figure(option.year.scale * end) for end in ends)
 
 
-def feed(listed: list[Option]) -> Table:
-    """What fits under the feed in each row."""
+def feed(listed: list[Option], most: Option) -> Table:
+    """What fits under the feed in each row, of which the first is `static`."""
     uncapped, lines = listed[0].row["nodes_that_fit"], []
-    most = max(listed, key=lambda option: round(option.row["work_at_feed"] or 0, 3))
     for option in listed:
         nodes, work = option.row["nodes_that_fit"], option.row["work_at_feed"]
         gain = "–" if work is None else percent(work - 1, signed=True)
