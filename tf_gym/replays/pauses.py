@@ -67,6 +67,8 @@ def jobs_to_pause(added_w: Mapping[int, float], ranks: list[float], room_w: floa
         ranks: Every job's. One of `NEVER_PAUSES` runs whatever the cap.
         room_w: The cap, less the idle draw.
     """
+    if room_w == math.inf:
+        return set()
     paused, total_w = set(), 0.0
     for job in sorted(added_w, key=lambda job: (ranks[job], job)):
         total_w += added_w[job]
