@@ -78,6 +78,13 @@ def test_a_board_keeps_its_own_limit_even_if_no_log_shows_it(site, name, gpu, li
     assert gpus_of(site(smi([190.5], name=name, power_limit=200))[0])[gpu].default_w == 200
 
 
+def test_in_a_log_of_several_types_each_is_held_to_its_own_limit(site):
+    small = smi([200.5] * 9, name="NVIDIA A40", uuid="GPU-2", power_limit=300)
+    with pytest.warns(UserWarning, match="names NVIDIA A40"):
+        scenario, _ = site(smi([200.5] * 9, power_limit=400) + small)
+    assert (set(scenario.workload.gpu_power_quantiles_w), scenario.power.limit_w) == ({200.5}, {})
+
+
 def test_frozen_readings_are_skipped_but_an_idle_gpus_are_not(read):
     log = read(smi([*WORKING_W, *[111.25] * 50, *WORKING_W]) + smi([55.5] * 99, 0, uuid="GPU-2"))
     assert log.skipped == {"repeat of a frozen reading": 50}

@@ -138,6 +138,21 @@ def test_the_nodes_that_fit_never_pass_the_feed_and_one_more_does(replay_jobs, p
             assert (full.peak_kw[row] > 20) == (nodes > fitting)
 
 
+def test_options_that_can_have_no_effect_are_pointed_out(replay_jobs, paper_site):
+    paper_site["workload"]["trace_load"] = 0.5
+    with pytest.warns(UserWarning, match="no effect") as caught:
+        replay_jobs([HOUR], paper_site, pue=1.2, currency="EUR")
+    assert "--currency and --pue" in str(caught[0].message)
+    assert "trace_load" in str(caught[1].message)
+
+
+def test_workers_give_the_answers_of_one_process(replay_jobs, paper_site):
+    asked = {"policy": {"rules": [{"limit_w": 300}]}, "site_cap": 1800, "price": 1}
+    asked |= {"timezone": "Asia/Tokyo", "guesses": False}
+    one, two = (replay_jobs([HOUR] * 2, paper_site, workers=count, **asked) for count in (1, 2))
+    assert one.bill.tolist() == two.bill.tolist()
+
+
 def mixed_jobs(changing=False):
     """A service, and two tenants. One hardly feels a limit, unless it changes halfway."""
     jobs = [{"gpus": 2, "duration_s": 80_000, "partition": "serve", "service": 1, "tenant": "chat"}]

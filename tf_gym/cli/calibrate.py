@@ -61,6 +61,8 @@ def power(
         raise unknown("GPU", gpu, gpus_of(site))
     if family not in ("all", *FAMILIES):
         raise unknown("family", family, ("all", *FAMILIES))
+    if not into and (gpu is not None or family != "all"):
+        warnings.warn("--gpu and --family have no effect without --into.", stacklevel=1)
     asked_w = None if predict is None else [_limit_w(text) for text in predict.split(",")]
     sweep = read_sweep(file)
     fit = fit_power(sweep)

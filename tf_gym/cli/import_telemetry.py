@@ -31,7 +31,6 @@ def import_telemetry(
     from tf_gym.importers.site import BY_JOBS_ENERGY, update_site
     from tf_gym.importers.site_gpu import adopt_gpu
     from tf_gym.importers.telemetry import power_quantiles_w, read_telemetry
-    from tf_gym.sim.power import curve_of
 
     with progress("Reading") as report:
         log = read_telemetry(files, columns.split(",") if columns else None, report)
@@ -43,12 +42,14 @@ def import_telemetry(
     quantiles_w = power_quantiles_w(busy_w) if busy_w.size else None
     source = files[0].name + (f" and {len(files) - 1} more" if files[1:] else "")
     if into:
-        demand_w = unlimited_power_w(busy_w, log.limit_w[busy], curve_of(site, "language", gpu))
-        stored_w = power_quantiles_w(demand_w) if busy_w.size else None
-        update_site(into, {"workload": {"gpu_power_quantiles_w": stored_w}}, source)
+        update_site(into, {}, source)
     adopt_gpu(into, log.gpu_names, source, overrule=True)
     if into:
-        update_site(into, {"power": limit_settings(log, load_scenario(into))}, source)
+        site = load_scenario(into)
+        # The stored quantiles mean nothing without the limit, so both are written at once.
+        stored_w = power_quantiles_w(unlimited_power_w(log, site)[busy]) if busy_w.size else None
+        values: dict[str, Any] = {"workload": {"gpu_power_quantiles_w": stored_w}}
+        update_site(into, values | {"power": limit_settings(log, site)}, source)
         if not log.gpu_names:
             warnings.warn(
                 f"The logs name no GPU type, so their watts are taken as those of the site's "

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import warnings
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -136,6 +137,10 @@ def _read_table(
         if is_json(stream):
             return "Prometheus JSON", dcgm.read_query(stream, columns)
         if dcgm.is_exporter(stream):
+            if columns:
+                warnings.warn(
+                    f"--columns has no effect on {path}: it names its metrics.", stacklevel=1
+                )
             return "dcgm-exporter", dcgm.read_exporter(stream)
         if dmon.is_dmon(stream):
             return dmon.read_dmon(stream, columns)

@@ -1,5 +1,6 @@
 """Reading a job trace in any supported format."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import fields
 
@@ -41,6 +42,8 @@ def read_job_log(
     known = slurm.COLUMNS | job_tables.COLUMNS
     with open_text(path, progress) as stream:
         if is_json(stream):
+            if columns:
+                warnings.warn(f"--columns has no effect on {path}: it is JSON.", stacklevel=1)
             return job_json.read_job_json(stream)
         layout = find_layout(stream, known, columns)
         if layout is None or len(set(locate(layout, known).values())) < 2:

@@ -141,6 +141,8 @@ def _from_trace(scenario: Scenario, selection: Selection, recorded: bool) -> Cho
     path, fabric = str(scenario.workload.trace), build_fabric(scenario.cluster)
     trace, recording = read_job_log(path)[1], None
     _warn_of_other_gpus(scenario, trace.gpu_names)
+    if scenario.workload.trace_load is not None:
+        warnings.warn("workload.trace_load has no effect: a replay runs every job.", stacklevel=1)
     jobs = trace_jobs(trace, scenario, selection.seed)
     jobs = _within(jobs, selection, trace.origin_epoch_s)[: selection.jobs]
     jobs, skipped = drop_oversized(jobs, fabric.gpus)

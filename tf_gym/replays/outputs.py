@@ -1,6 +1,7 @@
 """What a replay hands over. Its files are checked before the work, and never overwritten."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,6 +38,10 @@ class Outputs(NamedTuple):
             raise InputError(f"{self.report} would hold a web page. End the name in .html.")
         if self.policy_out and self.policy_out.suffix.lower() != ".toml":
             raise InputError(f"{self.policy_out} would hold a policy. End the name in .toml.")
+        if not self.report and (idle := questions.tariff.idle_options()):
+            warnings.warn(
+                f"With no price or carbon, {' and '.join(idle)} can have no effect.", stacklevel=3
+            )
         paths = [path for path in self if path]
         if len({path.resolve() for path in paths}) < len(paths):
             raise InputError("Two of the outputs share a file. Name one for each.")

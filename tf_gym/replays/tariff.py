@@ -106,6 +106,15 @@ class Tariff:
         if self.schedule and self.schedule.carbon is not None and carbon is not None:
             raise InputError(f"--carbon is given, and {path} has carbon too. Leave one out.")
 
+    def idle_options(self) -> list[str]:
+        """Those that were given, and have no amount to act on."""
+        has_money = any(one is not None for one in (self.price, self.schedule, self.demand_charge))
+        idle = {
+            "--currency": self.currency and not has_money,
+            "--pue": self.pue and not has_money and self.carbon is None,
+        }
+        return [option for option, is_idle in idle.items() if is_idle]
+
     def calendar(self, origin_s: float, epoch_s: float | None) -> Calendar:
         """That of jobs which start `origin_s` after a workload's first, at `epoch_s` if dated."""
         if epoch_s is None and self.schedule and not self.schedule.is_daily:
@@ -136,8 +145,11 @@ class Tariff:
 
     def rates(self, calendar: Calendar, quarters: int) -> Rates:
         """Those of a replay's first quarters. Jobs that outlast the tariff pay its last price."""
-        moments = calendar.moments(quarters)
-        month = np.unique([12 * one.year + one.month for one in moments], return_inverse=True)[1]
+        if self.schedule is None and self.demand_charge is None:
+            moments, month = [], np.zeros(quarters, int)
+        else:
+            moments = calendar.moments(quarters)
+            month = np.unique([12 * at.year + at.month for at in moments], return_inverse=True)[1]
         price, carbon = (
             None if flat is None else np.full(quarters, float(flat))
             for flat in (self.price, self.carbon)
