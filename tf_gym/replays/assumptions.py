@@ -90,7 +90,12 @@ def under(guess: Guess, setup: Setup) -> Setup:
     if guess.assumption == "communication":
         scale = scenario.workload.communication_scale * guess.factor
         workload = scenario.workload.model_copy(update={"communication_scale": scale})
-        return setup._replace(scenario=scenario.model_copy(update={"workload": workload}))
+        # Jobs would have waited for another share of the time in which their power was measured.
+        jobs = setup.jobs.copy()
+        jobs["busy_share"] = 0
+        return setup._replace(
+            scenario=scenario.model_copy(update={"workload": workload}), jobs=jobs
+        )
     names = ("demand_w",) if guess.assumption == "draw" else ("slope", "steep", "starved")
     curves = {
         gpu: {f: _scaled(curve_of(scenario, f, gpu), names, guess.factor) for f in FAMILIES}

@@ -85,7 +85,7 @@ def run_plan(
     for doubt in () if is_part else doubts:
         warnings.warn(doubt, stacklevel=3)
     rules = rules_by_job(questions.policy, chosen) if questions.policy else None
-    runner = Runner(setup, plan, shortcuts, seed, calendar, rules, caps)
+    runner = Runner(setup, plan, shortcuts, seed, calendar, rules, caps).rehearsed()
     cases, outcomes = plan.cases(scenario, guesses), dict[Case, Outcome]()
     with closing(_run_all(runner, cases, *workers)) as finished:
         for case, outcome in finished:

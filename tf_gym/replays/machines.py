@@ -60,7 +60,7 @@ class SimulatedMachines(Machines):
         super().__init__(setup)
         self._cluster, self._simulator = cluster, cluster.simulator
         self._world = cluster.simulator.world
-        self.job_energy_j = np.zeros(len(setup.jobs))
+        self.job_energy_j, self._busy_gpu_s, self._working_gpu_s = np.zeros((3, len(setup.jobs)))
         self.ledger = Ledger(self._world.node["limit_w"])
         self._controller, self._state = controller, None
         self._at_launch = getattr(controller, "acts_only_at_launch", False)
@@ -90,6 +90,11 @@ class SimulatedMachines(Machines):
         # The next change comes last.
         self._caps = [(math.inf, math.inf), *reversed([*changes])]
         self._cap_w, self._must_review_pauses = math.inf, False
+
+    @property
+    def busy_share(self) -> np.ndarray:
+        """The share of its finished runs in which each job's working GPUs computed, (jobs,)."""
+        return np.minimum(1.0, self._busy_gpu_s / np.maximum(self._working_gpu_s, 1e-300))
 
     def adjust(self, job: int, **values: float) -> None:
         self._pass_on_changes()
@@ -252,5 +257,8 @@ class SimulatedMachines(Machines):
             return float(self._as_run[job]["work_gpu_s"])
         record = self._simulator.job(job)
         self.job_energy_j[job] += record["energy_j"]
+        working = record["gpus"] - self._as_run[job]["idle_gpus"]
+        self._busy_gpu_s[job] += record["busy_gpu_s"]
+        self._working_gpu_s[job] += working * (self.now_s - record["started_s"])
         self._stopping.append(job)
         return float(record["goal_gpu_s"] - record["work_gpu_s"])

@@ -32,6 +32,7 @@ class Outcome(NamedTuple):
         figures: Further figures for its row, by name.
         work_gpu_s: Under `recorded`, the work that it did.
         limits: In a row with control, the limits that it had.
+        busy_share: With physics, the share of its time in which it computed.
     """
 
     submit_s: np.ndarray
@@ -49,6 +50,7 @@ class Outcome(NamedTuple):
     figures: dict[str, float]
     work_gpu_s: np.ndarray | None = None
     limits: Limits | None = None
+    busy_share: np.ndarray | None = None
 
     @property
     def job_energy_j(self) -> float:

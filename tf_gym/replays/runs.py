@@ -66,6 +66,18 @@ class Runner(NamedTuple):
         except InputError as error:
             raise InputError(f"{case.controller!r} under {case.scheduler}: {error}") from error
 
+    def rehearsed(self) -> "Runner":
+        """The same, with the waits that each measured mean power covers, found by a trial run."""
+        jobs, curves = self.setup.jobs, self.setup.scenario.power.curves.values()
+        is_swept = any(curve.includes_waits for by_family in curves for curve in by_family.values())
+        has_mean = (jobs["is_mean"] != 0) | (is_swept & np.isnan(jobs["demand_w"]))
+        # Only contention and stragglers need a trial, and neither makes a lone GPU wait.
+        if self.setup.nominal or not (has_mean & (jobs["gpus"] > 1)).any():
+            return self
+        jobs = jobs.copy()
+        jobs["busy_share"] = self.run(Case(self.plan.own_scheduler, STATIC)).busy_share
+        return self._replace(setup=self.setup._replace(jobs=jobs))
+
     def _run(self, case: Case, work_gpu_s: np.ndarray | None, report: Report | None) -> Outcome:
         given = self.plan.schedulers[case.scheduler]
         make, setup = find_scheduler(given), self._setup_of(case)
@@ -97,6 +109,7 @@ class Runner(NamedTuple):
         is_limited = case.guess is None and case.controller not in (STATIC, SITE_CAP)
         return outcome_of(history, scenario, energy, meter, figures)._replace(
             pauses=machines.pauses,
+            busy_share=machines.busy_share,
             served_gpu_s=machines.served_gpu_s,
             work_gpu_s=record.work_gpu_s if record else None,
             limits=limits_of(history, machines.ledger, scenario) if is_limited else None,
