@@ -7,7 +7,7 @@ GRADIENT_BYTES = 16 * 2**20
 
 
 @dataclass(frozen=True)
-class Job:
+class CaseJob:
     """A job that all-reduces back to back, on nodes of its own, ranked in rack order.
 
     Attributes:
@@ -44,7 +44,7 @@ class Case:
     """
 
     setting: str
-    jobs: tuple[Job, ...]
+    jobs: tuple[CaseJob, ...]
     nic_mbps: float = 200
     uplink_mbps: float = 100
     other_traffic: float = 0.0
@@ -56,7 +56,7 @@ class Case:
         return replace(self, jobs=(replace(self.jobs[0], grouping=grouping), *self.jobs[1:]))
 
 
-_TWO, _THREE, _FOUR = Job((3, 3)), Job((3, 2, 2)), Job((2, 2, 2, 2))
+_TWO, _THREE, _FOUR = CaseJob((3, 3)), CaseJob((3, 2, 2)), CaseJob((2, 2, 2, 2))
 _REFERENCE = Case("4 racks", (_FOUR,))
 _SETTINGS = (
     Case("2 racks", (_TWO,)),
@@ -65,12 +65,12 @@ _SETTINGS = (
     Case("2 racks, other traffic", (_TWO,), other_traffic=0.4),
     Case("3 racks, other traffic", (_THREE,), other_traffic=0.5),
     Case("4 racks, other traffic", (_FOUR,), other_traffic=0.6),
-    Case("2 racks, two jobs", (Job((2, 2)), Job((2, 2)))),
-    Case("3 racks, two jobs", (Job((2, 2, 2)), Job((2, 2, 0), "all-rack"))),
-    Case("4 racks, two jobs", (_FOUR, Job((1, 1, 0, 0)))),
-    Case("2 racks, two jobs, groups of 4", (Job((4, 4)), Job((2, 2)))),
-    Case("2 racks, beside plain gloo", (_TWO, Job((2, 2), "gloo"))),
-    Case("2 racks, fast uplinks", (Job((4, 4)),), nic_mbps=100, uplink_mbps=200),
+    Case("2 racks, two jobs", (CaseJob((2, 2)), CaseJob((2, 2)))),
+    Case("3 racks, two jobs", (CaseJob((2, 2, 2)), CaseJob((2, 2, 0), "all-rack"))),
+    Case("4 racks, two jobs", (_FOUR, CaseJob((1, 1, 0, 0)))),
+    Case("2 racks, two jobs, groups of 4", (CaseJob((4, 4)), CaseJob((2, 2)))),
+    Case("2 racks, beside plain gloo", (_TWO, CaseJob((2, 2), "gloo"))),
+    Case("2 racks, fast uplinks", (CaseJob((4, 4)),), nic_mbps=100, uplink_mbps=200),
     Case("4 racks, 2 buckets", (_FOUR,), nic_mbps=100, buckets=2),
     Case("4 racks, 1 bucket", (_FOUR,), nic_mbps=100, buckets=1),
 )
@@ -84,7 +84,7 @@ CASES = tuple(
 )
 
 # The one run that the simulator may see. It is not scored.
-CALIBRATION = Case("calibration", (Job((2, 2)),))
+CALIBRATION = Case("calibration", (CaseJob((2, 2)),))
 
 # Variations on the flat ring over 4 racks, which show what limits the testbed.
 CONTROLS = (
@@ -94,13 +94,13 @@ CONTROLS = (
 )
 
 
-def _classed(setting: str, *jobs: tuple[Job, int]) -> Case:
+def _classed(setting: str, *jobs: tuple[CaseJob, int]) -> Case:
     """Links are slow, so that a busy machine keeps up with them."""
     weighted = tuple(replace(job, weight=weight) for job, weight in jobs)
     return Case(setting, weighted, 100, 50, buckets=4, gradient_bytes=GRADIENT_BYTES // 4)
 
 
-_RING, _GROUPED = Job((2, 2)), Job((2, 2), "all-rack")
+_RING, _GROUPED = CaseJob((2, 2)), CaseJob((2, 2), "all-rack")
 CLASS_CALIBRATION = _classed("calibration", (_RING, 16))
 # In the last three, one class has more flows than the other.
 CLASS_CASES = (

@@ -2,8 +2,8 @@
 
 Needs Linux, root, iproute2 and about 25 minutes. Other work on the machine slows grouped jobs most.
 All traffic stays inside network namespaces. Each repeat runs every controller, in a new order,
-under the traffic that the simulator draws from that repeat's number. The simulator's prediction is
-for the same traffic.
+under traffic that the simulator draws, and that is typical of the scenario. The prediction is for
+the same traffic, and the expected gain is the simulator's in the long run, over 300 draws.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from scipy import stats
 from benchmarks import page
 from benchmarks.testbed.live_run import bed
 from benchmarks.testbed.network import lack
-from benchmarks.testbed.spells import predict
+from benchmarks.testbed.spells import SHAPES, TICK_S, WARM_UP_S, predict, scenario_of, typical_seed
 
 CONTROLLERS = {
     "static": "static",
@@ -27,6 +27,8 @@ CONTROLLERS = {
     "rule": "benchmarks.testbed.rule:BusyRacks",
     "dl-amcc": "dl-amcc-live",
 }
+# Apart from the seeds among which repeats choose.
+_ANY_TRAFFIC = range(10**6, 10**6 + 300)
 
 
 def ratio(ours: np.ndarray, theirs: np.ndarray) -> tuple[float, list[float]]:
@@ -36,19 +38,32 @@ def ratio(ours: np.ndarray, theirs: np.ndarray) -> tuple[float, list[float]]:
     return float(np.exp(logs.mean())), np.exp(logs.mean() + np.array([-reach, reach])).tolist()
 
 
-def measure(controllers: dict[str, str], seeds: range, seconds: int) -> list[dict[str, Any]]:
+def measure(
+    controllers: dict[str, str], repeats: range, seconds: int, shape: str
+) -> list[dict[str, Any]]:
     """A row for each controller."""
-    real, predicted = ({name: np.zeros(len(seeds)) for name in controllers} for _ in range(2))
+    scenario, busy = scenario_of(shape), np.zeros(len(repeats))
+    real, predicted, cores = ({n: np.zeros(len(repeats)) for n in controllers} for _ in range(3))
     losses: dict[str, list[list[float]]] = {name: [] for name in controllers}
-    with bed() as testbed:
-        for index, seed in enumerate(seeds):
+    with bed(shape) as testbed:
+        for index, repeat in enumerate(repeats):
+            seed = typical_seed(scenario, repeat, seconds)
             for name in random.Random(seed).sample(list(controllers), len(controllers)):
-                predicted[name][index], traffic = predict(controllers[name], seed, seconds)
-                real[name][index], seen = testbed.run(controllers[name], traffic)
+                predicted[name][index], traffic = predict(
+                    scenario, controllers[name], seed, seconds
+                )
+                busy[index] = np.mean(traffic[round(WARM_UP_S / TICK_S) :] > 0)
+                real[name][index], seen, cores[name][index] = testbed.run(
+                    controllers[name], traffic
+                )
                 losses[name].append(seen)
                 paces = f"{real[name][index]:.3f}, predicted {predicted[name][index]:.3f}"
-                print(f"Repeat {seed}, {name}: iterations a second {paces}", file=sys.stderr)
+                print(f"Repeat {repeat}, {name}: iterations a second {paces}", file=sys.stderr)
         plain = np.array(testbed.plain_losses(max(len(s) for r in losses.values() for s in r)))
+    expected = {
+        name: np.array([predict(scenario, given, seed, seconds)[0] for seed in _ANY_TRAFFIC])
+        for name, given in controllers.items()
+    }
     rows = []
     for name in controllers:
         row: dict[str, Any] = {"controller": name, "iterations_per_s": real[name].tolist()}
@@ -56,6 +71,8 @@ def measure(controllers: dict[str, str], seeds: range, seconds: int) -> list[dic
         for key, baseline in ("throughput", "static"), ("over_all_rack", "all-rack"):
             row[f"{key}_ratio"], row[f"{key}_ci95"] = ratio(real[name], real[baseline])
             row[f"predicted_{key}_ratio"] = ratio(predicted[name], predicted[baseline])[0]
+        row["expected_throughput_ratio"] = float(expected[name].sum() / expected["static"].sum())
+        row["busy_share"], row["cores"] = float(busy.mean()), float(cores[name].max())
         row["loss_gap"] = max(float(abs(s / plain[: len(s)] - 1).max()) for s in losses[name])
         rows.append(row)
     return rows
@@ -71,10 +88,13 @@ def as_table(rows: list[dict[str, Any]]) -> str:
             value, (low, high) = row[f"{key}_ratio"], row[f"{key}_ci95"]
             cells.append("1" if low == high else f"{value:.3f} ({low:.3f}–{high:.3f})")
             cells.append(f"{row[f'predicted_{key}_ratio']:.3f}")
-        lines.append([*cells, f"{row['loss_gap']:.0e}"])
+        cells.insert(5, f"{row['expected_throughput_ratio']:.3f}")
+        lines.append([*cells, f"{row['cores']:.2f}", f"{row['loss_gap']:.0e}"])
     measured = "Iterations a second", "Against `static`", "Against `all-rack`"
-    header = ["Controller", *(t for title in measured for t in (title, "Predicted")), "Loss gap"]
-    return page.table(header, lines)
+    header = ["Controller", *(t for title in measured for t in (title, "Predicted"))]
+    header.insert(5, "Expected")
+    table = page.table([*header, "Busy cores", "Loss gap"], lines)
+    return f"{table}\n\nOther traffic was on an uplink {rows[0]['busy_share']:.0%} of the time."
 
 
 def main() -> None:
@@ -86,6 +106,7 @@ def main() -> None:
     parser.add_argument("--first", type=int, default=0, help="the first repeat's number")
     parser.add_argument("--seconds", type=int, default=45, help="timed in each run: 1 to 120")
     parser.add_argument("--dl-amcc", default=CONTROLLERS["dl-amcc"], help="another run folder")
+    parser.add_argument("--shape", choices=SHAPES, default="one-rank", help="of a node")
     parser.add_argument("--json", action="store_true", help="print JSON instead")
     parser.add_argument("--write", action="store_true", help="also update docs/live.md")
     args = parser.parse_args()
@@ -94,17 +115,17 @@ def main() -> None:
     if lacking := lack():
         parser.error(lacking)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    seeds = range(args.first, args.first + args.repeats)
+    repeats = range(args.first, args.first + args.repeats)
     try:
-        rows = measure(CONTROLLERS | {"dl-amcc": args.dl_amcc}, seeds, args.seconds)
+        rows = measure(CONTROLLERS | {"dl-amcc": args.dl_amcc}, repeats, args.seconds, args.shape)
     except KeyboardInterrupt:
         parser.exit(130, "Interrupted. The namespaces are removed.\n")
     except OSError as error:
         parser.exit(1, f"{error}\n")
-    document = {"repeats": args.repeats, "seconds": args.seconds, "rows": rows}
+    document = {"repeats": args.repeats, "seconds": args.seconds, "shape": args.shape, "rows": rows}
     print(json.dumps(document, indent=2) if args.json else as_table(rows))
     if args.write:
-        page.fill(page.DOCS / "live.md", {"closed-loop": as_table(rows)})
+        page.fill(page.DOCS / "live.md", {f"closed-loop-{args.shape}": as_table(rows)})
 
 
 if __name__ == "__main__":

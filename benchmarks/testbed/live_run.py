@@ -18,42 +18,47 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 import torch
 import torch._dynamo  # DDP loads it, which takes each forked rank seconds.
 import torch.distributed as dist
 
-from benchmarks.testbed.cases import Case, Job
+from benchmarks.testbed.cases import Case, CaseJob
 from benchmarks.testbed.measure import DATAGRAM_BYTES, HEADER_BYTES, PORT, host_process, run_hosts
-from benchmarks.testbed.network import INTERFACE, Network, fabric
-from benchmarks.testbed.spells import LIKENESS, SCENARIO, TICK_S, WARM_UP_S
+from benchmarks.testbed.network import Network, fabric, interface
+from benchmarks.testbed.spells import SHAPES, TICK_S, WARM_UP_S, scenario_of
 from tf_gym.live.demo_job import new_model, training
 from tf_gym.runtime import attach
+from tf_gym.scenario.catalogues import models_of
+from tf_gym.scenario.models import BACKWARD_SHARE
+from tf_gym.scenario.scenario import Scenario
 
-_CLUSTER = SCENARIO.cluster
-_JOB = Job((_CLUSTER.nodes_per_rack,) * _CLUSTER.racks_per_pod)
-_CASE = Case("closed loop", (_JOB,), 1e3 * _CLUSTER.nic_gbps, 1e3 * _CLUSTER.rack_uplink_gbps)
-# As in the likeness.
-_LAYERS, _WIDTH = 8, 362
+# As in the likenesses, and about how long the ranks really compute.
+_LAYERS, _WIDTH, _REAL_COMPUTE_S = 8, 362, 0.02
 _TF_GYM = "from tf_gym.cli.main import main; main()"
 _FORK = multiprocessing.get_context("fork")
 
 
 class Measured(NamedTuple):
-    """A real run: its pace while timed, and rank 0's loss at every iteration."""
+    """A real run: its pace while timed, rank 0's every loss, and the whole machine's busy cores."""
 
     iterations_per_s: float
     losses: list[float]
+    cores: float
 
 
 class Bed:
     """The fabric, with an agent on each node. `bed` makes one and removes it."""
 
-    def __init__(self, network: Network, folder: Path, held: ExitStack) -> None:
-        self._network, self._folder = network, folder
-        self._nodes = [network.add_host(f"rack{rack}", _CASE.nic_mbps) for rack in _JOB.racks]
+    def __init__(self, shape: str, network: Network, folder: Path, held: ExitStack) -> None:
+        self._likeness, self._scenario = SHAPES[shape], scenario_of(shape)
+        self._network, self._folder, self._case = network, folder, _case(self._scenario)
+        (job,), nic_mbps = self._case.jobs, self._case.nic_mbps
+        rails = self._rails = self._scenario.cluster.gpus_per_node
+        self._nodes = [network.add_host(f"rack{r}", nic_mbps / rails, rails) for r in job.racks]
         self._other_ends = [
-            [network.add_host(bridge, _CASE.nic_mbps) for bridge in (f"rack{rack}", "core")]
-            for rack in range(len(_JOB.nodes_by_rack))
+            [network.add_host(bridge, nic_mbps) for bridge in (f"rack{rack}", "core")]
+            for rack in range(len(job.nodes_by_rack))
         ]
         self._address = f"{network.address_switches()}:7461"
         self._credential, self._counters = folder / "credential", folder / "uplinks.toml"
@@ -68,28 +73,36 @@ class Bed:
         )
         for node, namespace in enumerate(self._nodes):
             options = ["--host", f"node{node}", "--state-dir", folder / str(node)]
-            options += ["--nic", INTERFACE, "--control", self._address]
+            options += [
+                "--control",
+                self._address,
+                *(f"--nic={interface(r)}" for r in range(rails)),
+            ]
             held.enter_context(self._service(namespace, "agent", *options))
 
     def run(self, controller: str, traffic: np.ndarray) -> Measured:
         """A new job under a new controller, for as long as `traffic` lasts."""
-        options = ["--scenario", LIKENESS, "--controller", controller, "--apply", "--json"]
+        options = ["--scenario", self._likeness, "--controller", controller, "--apply", "--json"]
         options += ["--listen", self._address, "--uplinks", self._counters, "--metrics-port", "0"]
         began_s, last = _FORK.RawValue(c_double), _FORK.RawValue(c_int)
         with self._service(self._network.switches, "control", *options) as control:
             if not any(json.loads(line)["agents"] == len(self._nodes) for line in control.stdout):
                 raise self._failure()
+            send = partial(_send, self._case.uplink_mbps, began_s)
             sources = [
-                host_process(host, partial(_send, self._network.addresses[peer], shares, began_s))
+                host_process(host, partial(send, self._network.addresses[peer], shares))
                 for ends, shares in zip(self._other_ends, traffic.T, strict=True)
                 for host, peer in (ends, ends[::-1])
             ]
             seconds = len(traffic) * TICK_S
-            ends_s, losses = self._train(partial(_train_attached, seconds, began_s, last), sources)
+            train = partial(_train_attached, self._scenario, seconds, began_s, last)
+            psutil.cpu_percent()
+            ends_s, losses = self._train(train, sources)
+            cores = psutil.cpu_percent() / 100 * psutil.cpu_count()
             if control.poll() is not None:
                 raise self._failure()
         done = np.interp([WARM_UP_S, seconds], np.array(ends_s) - began_s.value, range(len(ends_s)))
-        return Measured(np.diff(done)[0] / (seconds - WARM_UP_S), losses)
+        return Measured(np.diff(done)[0] / (seconds - WARM_UP_S), losses, cores)
 
     def plain_losses(self, iterations: int) -> list[float]:
         """Rank 0's, with DDP as it comes."""
@@ -97,11 +110,12 @@ class Bed:
 
     def _train(self, train: partial, others: list) -> list[list[float]]:
         with tempfile.TemporaryDirectory() as scratch:
+            run = partial(_rank, self._scenario, train, self._folder, Path(scratch))
             ranks = [
-                host_process(node, partial(_rank, train, rank, self._folder, Path(scratch)))
-                for rank, node in enumerate(self._nodes)
+                host_process(self._nodes[rank // self._rails], partial(run, rank))
+                for rank in range(self._rails * len(self._nodes))
             ]
-            run_hosts(ranks, others, _CASE.setting)
+            run_hosts(ranks, others, self._case.setting)
             return json.loads((Path(scratch) / "outcome").read_text())
 
     def _failure(self) -> OSError:
@@ -123,18 +137,27 @@ class Bed:
 
 
 @contextmanager
-def bed() -> Iterator[Bed]:
+def bed(shape: str) -> Iterator[Bed]:
     """Yields a testbed that is ready to run."""
-    with fabric(_CASE) as network, tempfile.TemporaryDirectory() as folder, ExitStack() as held:
-        yield Bed(network, Path(folder), held)
+    with ExitStack() as held:
+        network = held.enter_context(fabric(_case(scenario_of(shape))))
+        yield Bed(shape, network, Path(held.enter_context(tempfile.TemporaryDirectory())), held)
 
 
-def _rank(train: partial, rank: int, agents: Path, scratch: Path) -> None:
-    os.environ["GLOO_SOCKET_IFNAME"], os.environ["TF_GYM_AGENT"] = INTERFACE, f"{agents}/{rank}"
+def _case(scenario: Scenario) -> Case:
+    cluster = scenario.cluster
+    job = CaseJob((cluster.nodes_per_rack,) * cluster.racks_per_pod)
+    return Case("closed loop", (job,), 1e3 * cluster.nic_gbps, 1e3 * cluster.rack_uplink_gbps)
+
+
+def _rank(scenario: Scenario, train: partial, agents: Path, scratch: Path, rank: int) -> None:
+    cluster = scenario.cluster
+    node, rail = divmod(rank, cluster.gpus_per_node)
+    os.environ |= {"GLOO_SOCKET_IFNAME": interface(rail), "TF_GYM_AGENT": f"{agents}/{node}"}
     torch.set_num_threads(1)
-    store = (scratch / "store").as_uri()
-    dist.init_process_group("gloo", store, rank=rank, world_size=_CLUSTER.nodes)
-    outcome = train(new_model(_LAYERS, _WIDTH, _CLUSTER.bucket_mib))
+    store, ranks = (scratch / "store").as_uri(), cluster.nodes * cluster.gpus_per_node
+    dist.init_process_group("gloo", store, rank=rank, world_size=ranks)
+    outcome = train(new_model(_LAYERS, _WIDTH, cluster.bucket_mib))
     if rank == 0:
         (scratch / "outcome").write_text(json.dumps(outcome))
     dist.barrier()
@@ -145,9 +168,11 @@ def _train_plainly(iterations: int, model: torch.nn.Module) -> tuple[list[float]
 
 
 def _train_attached(
-    seconds: float, began_s: c_double, last: c_int, model: torch.nn.Module
+    scenario: Scenario, seconds: float, began_s: c_double, last: c_int, model: torch.nn.Module
 ) -> tuple[list[float], list[float]]:
-    attachment, ends_s, losses = attach(model, name="layers", node=str(dist.get_rank())), [], []
+    node = dist.get_rank() // scenario.cluster.gpus_per_node
+    _lengthen(model.module, models_of(scenario)["layers"].compute_s - _REAL_COMPUTE_S)
+    attachment, ends_s, losses = attach(model, name="layers", node=str(node)), [], []
     first = dist.get_rank() == 0
     for iteration, loss in enumerate(training(model, _WIDTH), 1):
         ends_s.append(time.monotonic())
@@ -164,9 +189,20 @@ def _train_attached(
     return ends_s, losses
 
 
-def _send(address: str, shares: np.ndarray, began_s: c_double) -> None:
+def _lengthen(layers: torch.nn.Module, compute_s: float) -> None:
+    """Has each layer sleep in both passes, as a GPU's host would, for so long in all."""
+
+    def sleep(_layer: torch.nn.Module, _inputs: object, output: torch.Tensor) -> None:
+        time.sleep((1 - BACKWARD_SHARE) * compute_s / _LAYERS)
+        output.register_hook(lambda _: time.sleep(BACKWARD_SHARE * compute_s / _LAYERS))
+
+    for layer in layers.children() if compute_s > 0 else ():
+        layer.register_forward_hook(sleep)
+
+
+def _send(uplink_mbps: float, began_s: c_double, address: str, shares: np.ndarray) -> None:
     """Sends UDP at each tick's share of an uplink, from when the job has begun."""
-    datagram_s = (DATAGRAM_BYTES + HEADER_BYTES) * 8 / (_CASE.uplink_mbps * 1e6)
+    datagram_s = (DATAGRAM_BYTES + HEADER_BYTES) * 8 / (uplink_mbps * 1e6)
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
         sender.bind(("", PORT))  # The peer's datagrams end here, unread.
         due_s = time.monotonic()

@@ -16,7 +16,7 @@ import torch
 import torch.distributed as dist
 
 from benchmarks.testbed.cases import Case
-from benchmarks.testbed.network import INTERFACE, Network, enter, fabric
+from benchmarks.testbed.network import Network, enter, fabric, interface
 from benchmarks.testbed.store import Measurement
 from tf_gym.runtime import MicroClusterState
 
@@ -59,7 +59,7 @@ class _Log:
 def _rank(case: Case, index: int, rank: int, folder: Path, log: _Log) -> None:
     job = case.jobs[index]
     size = len(job.racks)
-    os.environ["GLOO_SOCKET_IFNAME"] = INTERFACE
+    os.environ["GLOO_SOCKET_IFNAME"] = interface()
     torch.set_num_threads(1)
     dist.init_process_group("gloo", (folder / str(index)).as_uri(), rank=rank, world_size=size)
     state = MicroClusterState(job.groups, nodes=[[rank] for rank in range(size)])

@@ -4,6 +4,7 @@ The bridges live in a namespace of their own, so nothing joins the host's networ
 """
 
 import ctypes
+import itertools
 import os
 import shutil
 import signal
@@ -15,7 +16,6 @@ from pathlib import Path
 
 from benchmarks.testbed.cases import Case
 
-INTERFACE = "eth0"
 MTU_BYTES = 9000
 # Training fabrics are lossless. Small TCP windows and deep queues make this one so too.
 WINDOW_BYTES = 64 * 1024
@@ -28,6 +28,11 @@ def _run(command: str) -> None:
     done = subprocess.run(command.split(), capture_output=True, text=True, check=False)
     if done.returncode:
         raise OSError(f"`{command}` failed: {done.stderr.strip()}")
+
+
+def interface(rail: int = 0) -> str:
+    """The name of a host's NIC."""
+    return f"eth{rail}"
 
 
 def lack() -> str | None:
@@ -70,8 +75,12 @@ def _shape_by_class(namespace: str, device: str, mbps: float, weights: Sequence[
         _run(f"{tc} filter add {on} parent 1: protocol ip prio 1 u32 {match} flowid 1:{weight}")
 
 
-def _address(number: int) -> str:
-    return f"10.0.0.{number}"
+def _address(number: int, rail: int = 0) -> str:
+    return f"10.0.{rail}.{number}"
+
+
+def _mac(number: int, rail: int) -> str:
+    return f"02:00:00:00:{rail:02x}:{number:02x}"
 
 
 class Network:
@@ -79,6 +88,7 @@ class Network:
 
     def __init__(self) -> None:
         self.addresses: dict[str, str] = {}
+        self._with_rails: list[int] = []
         self._prefix = f"tf-testbed-{os.getpid()}-"
         self.switches = f"{self._prefix}switches"
 
@@ -96,22 +106,37 @@ class Network:
             self._plug(f"up{rack}", f"rack{rack}", uplink_mbps, weights)
             self._plug(f"down{rack}", "core", uplink_mbps, weights)
 
-    def add_host(self, bridge: str, nic_mbps: float) -> str:
-        """Plugs a new host into `bridge` and returns its namespace."""
+    def add_host(self, bridge: str, nic_mbps: float, rails: int = 1) -> str:
+        """Plugs a new host into `bridge` and returns its namespace.
+
+        It has a NIC on each rail: eth0, eth1 and so on. What is sent to another host's NIC leaves
+        by the NIC on the same rail, and what stays in the host is not shaped.
+        """
         number = len(self.addresses) + 1
-        host, port = f"{self._prefix}{number}", f"port{number}"
+        host = f"{self._prefix}{number}"
         self.addresses[host] = _address(number)
         _run(f"ip netns add {host}")
-        _run(f"ip -n {self.switches} link add {port} type veth peer {INTERFACE} netns {host}")
-        self._plug(port, bridge, nic_mbps)
-        _run(f"ip -n {host} link set {INTERFACE} mtu {MTU_BYTES} up")
         _run(f"ip -n {host} link set lo up")
-        _run(f"ip -n {host} address add {self.addresses[host]}/32 dev {INTERFACE}")
-        _run(
-            f"ip -n {host} route add 10.0.0.0/24 dev {INTERFACE} "
-            f"congctl cubic window {WINDOW_BYTES}"
-        )
-        _shape(host, INTERFACE, nic_mbps)
+        for rail in range(rails):
+            port, nic = f"port{number}-{rail}", interface(rail)
+            _run(f"ip -n {self.switches} link add {port} type veth peer {nic} netns {host}")
+            self._plug(port, bridge, nic_mbps)
+            _run(f"ip -n {host} link set {nic} address {_mac(number, rail)} mtu {MTU_BYTES} up")
+            _run(f"ip -n {host} address add {_address(number, rail)}/32 dev {nic}")
+            _run(
+                f"ip -n {host} route add {_address(0, rail)}/24 dev {nic} "
+                f"congctl cubic window {WINDOW_BYTES}"
+            )
+            _shape(host, nic, nic_mbps)
+        if rails > 1:
+            # Linux answers ARP for any of a host's addresses on any of its NICs.
+            for other, rail in itertools.product(self._with_rails, range(rails)):
+                for asker, known in (number, other), (other, number):
+                    _run(
+                        f"ip -n {self._prefix}{asker} neighbour replace {_address(known, rail)} "
+                        f"lladdr {_mac(known, rail)} dev {interface(rail)}"
+                    )
+            self._with_rails.append(number)
         return host
 
     def address_switches(self) -> str:

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks import page
 from benchmarks.testbed import report
-from benchmarks.testbed.cases import CASES, Case, Job
+from benchmarks.testbed.cases import CASES, Case, CaseJob
 from benchmarks.testbed.simulate import simulate
 from benchmarks.testbed.store import STORED, Measurements
 
@@ -32,7 +32,7 @@ def test_the_simulator_predicts_the_real_network(stored):
 
 
 def test_a_wrong_winner_or_a_tie_counts_against_the_simulator():
-    case = Case("any", (Job((2, 2)),))
+    case = Case("any", (CaseJob((2, 2)),))
     slow = report.Row(case, measured_s=[2.0], simulated_s=[2.0])
     verdicts = [
         report.winners_agree([slow, report.Row(case, [measured_s], [simulated_s])])
@@ -43,7 +43,7 @@ def test_a_wrong_winner_or_a_tie_counts_against_the_simulator():
 
 def test_a_case_reaches_the_simulator_as_described():
     # Four nodes put 1.5 gradients of 10 Mb on an uplink of 100 Mb/s.
-    case = Case("any", (Job((2, 2)),), gradient_bytes=1_250_000)
+    case = Case("any", (CaseJob((2, 2)),), gradient_bytes=1_250_000)
     assert simulate(case) == pytest.approx([0.15], rel=0.01)
     assert simulate(replace(case, other_traffic=0.5), 0.5) == pytest.approx([0.6], rel=0.01)
 

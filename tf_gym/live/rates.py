@@ -22,6 +22,15 @@ class Rate:
         window_s: If that is not the rate since the last reading: the times between which it held.
     """
 
+    per_s: float | None
+    window_s: tuple[float, float] | None
+    _count: float | None
+    _readings: int  # Since the last change.
+    _has_changed: bool
+    _read_s: float
+    _changed_s: float
+    _gaps: deque[tuple[int, float]]  # Between changes: how many readings, and how long.
+
     def __init__(self, may_be_stale: bool = True, least_span_s: float = 1e-3) -> None:
         self._may_be_stale, self._least_span_s = may_be_stale, least_span_s
         self._forget(None, 0.0)
@@ -71,9 +80,7 @@ class Rate:
         return [gap for gap in self._gaps if gap[0] <= fewest + 1]
 
     def _forget(self, count: float | None, now_s: float) -> None:
-        self.per_s: float | None = None
-        self.window_s: tuple[float, float] | None = None
+        self.per_s = self.window_s = None
         self._count, self._readings, self._has_changed = count, 0, False
         self._read_s = self._changed_s = now_s
-        # Between changes: how many readings, and how long.
-        self._gaps: deque[tuple[int, float]] = deque(maxlen=_CHANGES_KEPT)
+        self._gaps = deque(maxlen=_CHANGES_KEPT)
