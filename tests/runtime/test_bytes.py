@@ -4,6 +4,7 @@ in turn, on torch's fake backend, which takes the path that NCCL does.
 
 from collections import Counter
 from contextlib import ExitStack, contextmanager
+from graphlib import TopologicalSorter
 from itertools import accumulate, pairwise
 from unittest import mock
 
@@ -148,3 +149,26 @@ def test_no_group_uses_gloo_beside_another_backend():
         with playing(0, nodes, groups):
             assert new_group.called
             assert "gloo" not in str(new_group.call_args_list)
+
+
+@pytest.mark.parametrize("implicit", ["0", "1"])
+def test_all_ranks_launch_their_communicators_in_one_total_order(monkeypatch, implicit):
+    monkeypatch.setenv("NCCL_LAUNCH_ORDER_IMPLICIT", implicit)
+    nodes, _, groups = place([(RACK, [3, 1, 2]), (RACK, [2]), (RACK, [1, 4])])
+    order = TopologicalSorter()
+    for rank in range(13):
+        launches, counts = [], Counter()
+
+        def note(*_, group, async_op, launches=launches, counts=counts):
+            counts[members := tuple(dist.get_process_group_ranks(group))] += 1
+            launches.append((members, counts[members]))
+            return mock.Mock()
+
+        both = dict.fromkeys((collectives._SCATTER, collectives._GATHER), note)
+        with playing(rank, nodes, groups) as state, mock.patch.multiple(dist, **both):
+            for bucket in range(4):
+                state.average(torch.empty(99), more=bucket < 3)
+        assert len(launches) >= 4 * 4
+        for before, after in pairwise(launches):
+            order.add(after, before)
+    order.prepare()  # Raises if two ranks launch a pair of collectives in opposite orders.

@@ -13,7 +13,7 @@ import torch.distributed as dist
 
 from tf_gym.runtime.pipeline import Stage, Turn
 from tf_gym.runtime.plan import Plan, Ring
-from tf_gym.runtime.rings import STAGES, wait_for
+from tf_gym.runtime.stages import Laps, stages_of, wait_for
 
 Members = tuple[int, ...]
 
@@ -55,11 +55,7 @@ def collective_stages(
         [(ring, groups[_members(ring)], _members(ring).index(rank)) for ring in level]
         for level in plan.of_rank(rank).levels
     ]
-    return [
-        partial(_turns, own[level], plan.units, laps, overlap)
-        for level, _, laps in STAGES
-        if plan.levels[level]
-    ]
+    return stages_of(plan, lambda at, laps: partial(_turns, own[at], plan.units, laps, overlap))
 
 
 def _members(ring: Ring) -> Members:
@@ -71,7 +67,7 @@ def _members(ring: Ring) -> Members:
 def _turns(
     rings: Sequence[tuple[Ring, dist.ProcessGroup, int]],
     units: int,
-    laps: Sequence[bool],
+    laps: Laps,
     overlap: bool,
     values: torch.Tensor,
 ) -> list[Turn]:
@@ -87,7 +83,7 @@ def _turn(
     whole: torch.Tensor,
     own: torch.Tensor,
     group: dist.ProcessGroup,
-    laps: Sequence[bool],
+    laps: Laps,
     overlap: bool,
 ) -> Turn:
     for number, add in enumerate(laps, 1):

@@ -110,7 +110,7 @@ class Pipeline:
             # After one failure the rings are out of step, and each later beat would only time out.
             if self._failure is None:
                 try:
-                    _interleave([turn for stage, values in stages for turn in stage(values)])
+                    list(_interleave([turn for stage, values in stages for turn in stage(values)]))
                 except Exception as error:
                     self._failure = error
             while self._in_flight and not self._in_flight[0].stages:
@@ -134,13 +134,27 @@ def _is_accelerator(device: torch.device) -> bool:
     return device.type not in ("cpu", "meta")
 
 
-def _interleave(turns: Sequence[Turn]) -> None:
+def in_one_beat(first: Stage, second: Stage, split: float) -> Stage:
+    """A stage that passes `first` until `split` of the way through its beat, and then `second`."""
+
+    def turn(values: torch.Tensor) -> Turn:
+        yield from (split * place for place in _interleave(first(values)))
+        # A rank with no part in the first must still start the second at the same place.
+        yield split
+        yield from (split + (1 - split) * place for place in _interleave(second(values)))
+
+    return lambda values: [turn(values)]
+
+
+def _interleave(turns: Sequence[Turn]) -> Turn:
     """Resumes turns by their place in the beat, and then in the list.
 
     A rank waits only for what comes earlier in this order, so no cycle of waits can form.
     """
     due = [(0.0, index) for index in range(len(turns))]
     while due:
-        index = heapq.heappop(due)[1]
+        now, index = heapq.heappop(due)
+        if now:
+            yield now
         if (place := next(turns[index], None)) is not None:
             heapq.heappush(due, (place, index))

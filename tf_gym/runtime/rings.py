@@ -11,18 +11,10 @@ import torch.distributed as dist
 
 from tf_gym.runtime.pipeline import Stage, Turn
 from tf_gym.runtime.plan import Plan, Ring
+from tf_gym.runtime.stages import Laps, stages_of, wait_for
 
 # Chunks travel in segments, so that links stay busy with one while another's step is arranged.
 SEGMENTS = 2
-# Each stage's level, lane and laps. A lap that is true adds, as a reduce-scatter, and one that is
-# false copies, as an all-gather. Stages that could meet on a connection have different lanes.
-STAGES = (
-    (0, 0, (True,)),
-    (1, 0, (True,)),
-    (2, 1, (True, False)),
-    (1, 2, (False,)),
-    (0, 2, (False,)),
-)
 
 
 class _Place:
@@ -46,24 +38,20 @@ class _Place:
 def ring_stages(plan: Plan, lanes: Sequence[dist.ProcessGroup], overlap: bool) -> list[Stage]:
     """This rank's stages. Each lane is a process group of all ranks, and they may be the same."""
     own = plan.of_rank(dist.get_rank())
-    return [
-        partial(_turns, own.levels[level], plan.units, lanes[lane % len(lanes)], laps, overlap)
-        for level, lane, laps in STAGES
-        if plan.levels[level]
-    ]
 
+    def stage(level: int, laps: Laps) -> Stage:
+        # Stages that could meet on a connection have different lanes.
+        lane = lanes[(1 if len(laps) > 1 else 0 if laps[0] else 2) % len(lanes)]
+        return partial(_turns, own.levels[level], plan.units, lane, laps, overlap)
 
-def wait_for(works: list[dist.Work]) -> None:
-    """Waits for each, and forgets it."""
-    while works:
-        works.pop(0).wait()
+    return stages_of(plan, stage)
 
 
 def _turns(
     rings: Sequence[Ring],
     units: int,
     lane: dist.ProcessGroup,
-    laps: Sequence[bool],
+    laps: Laps,
     overlap: bool,
     values: torch.Tensor,
 ) -> list[Turn]:
@@ -76,7 +64,7 @@ def _turn(
     rings: Sequence[_Place],
     lane: dist.ProcessGroup,
     segment: int,
-    laps: Sequence[bool],
+    laps: Laps,
     overlap: bool,
 ) -> Turn:
     """Passes one segment of every chunk round `rings`, yielding while each step is in flight."""
