@@ -178,8 +178,8 @@ def test_the_search_gives_each_tenant_its_own_limit_and_quotes_the_second_half(
     table = replay_jobs(mixed_jobs(), two_curves, policy_out=path, max_slowdown=1.1, **options)
     policy, found = load_policy(path), table.attrs["found_policy"]
     limits_w = [policy.rule_for(tenant, "train").limit_w for tenant in ("heavy", "light")]
-    # 9% slower, which the search aims at, means 339 and 211 W.
-    assert limits_w == [340, pytest.approx(215, abs=5)]
+    # 9.5% slower, which the search aims at, means 336 and 205 W.
+    assert limits_w == [340, pytest.approx(210, abs=5)]
     assert policy.rule_for("chat", "serve").model_dump(exclude_none=True) == {
         "partition": ("serve",),
         "pause": "never",

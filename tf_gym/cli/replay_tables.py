@@ -81,6 +81,11 @@ def _print_advice(result: "Replay") -> None:
         saves = f"saves {figure(best.year.kwh)} kWh at the meter{worth}"
         say(one_line(f"In a year that {saves}, and adds {figure(best.year.gpu_hours)} GPU-hours."))
         say(one_line(best.costs))
+    if advice.scheduler != result.runner.plan.record:
+        say(
+            f"Under {one_line(advice.scheduler)}, luck in where jobs land can outweigh a limit. "
+            "Repeat with other seeds, or give --schedulers recorded."
+        )
 
 
 def _print_cells(lines: list[dict[str, str]]) -> None:

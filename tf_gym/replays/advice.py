@@ -229,7 +229,7 @@ def _why_not(result: Replay, options: list[Option]) -> str:
     plan = result.runner.plan
     slowdown = percent(plan.questions.max_slowdown - 1)
     if result.found and options[-1].replay is result.found.later:
-        after = span(result.found.later.chosen.span_s)
+        after = span(options[-1].row["makespan_s"])
         return f"The rules found fail on the record’s last {after}. {options[-1].objection}"
     if result.found:
         return f"No limit saves energy at the meter within a slowdown of {slowdown}."

@@ -20,8 +20,9 @@ FEWEST_JOBS = 10
 # The flat limits that are run, as shares of the highest. Those between them are interpolated.
 _RUNGS = (0.93, 0.85, 0.75, 0.65, 0.5, 0.35)
 _LIMIT_STEP_W = 5
-# The rest are assumed. The search uses this much of the slowdown, since later jobs will differ.
-_AIM = 0.9
+# The rest are assumed. Later jobs will differ, so the search uses only this much of the slowdown,
+# and adds one standard error to what it measures.
+_AIM = 0.95
 # A group with less of the GPU time or fewer jobs is too small to have a rule of its own.
 _LEAST_SHARE, _LEAST_JOBS = 0.02, 5
 # More rules must save this much more than fewer, and a limit this share of its jobs' energy.
@@ -75,11 +76,12 @@ class PolicySearch:
     def __init__(self, chosen: Chosen, runs: Mapping[float, Outcome], max_slowdown: float) -> None:
         self._chosen, self._rungs_w = chosen, sorted(runs)
         static, capped = runs[max(runs)], [runs[limit_w] for limit_w in self._rungs_w]
-        self._gpu_s, self._working_j = static.gpu_s, static.working_j
+        self._gpu_s, self._working_j = np.maximum(static.gpu_s, 1e-9), static.working_j
         # Arrays are (rungs, jobs). A service gets no credit for the work that it leaves undone.
-        self._needed_gpu_s = np.array([run.needed_gpu_s(static) for run in capped])
+        needed_gpu_s = np.array([run.needed_gpu_s(static) for run in capped])
+        self._slowdown = needed_gpu_s / self._gpu_s
         pace_j = np.array([run.working_j / np.maximum(run.gpu_s, 1e-9) for run in capped])
-        self._saved_j = static.working_j - pace_j * self._needed_gpu_s
+        self._saved_j = static.working_j - pace_j * needed_gpu_s
         self._aim = 1 + _AIM * (max_slowdown - 1)
         steps = np.arange(0, max(runs), _LIMIT_STEP_W, dtype=float)[::-1]
         self._limits_w = np.append(max(runs), steps[steps >= min(runs)])
@@ -121,12 +123,17 @@ class PolicySearch:
 
     def _best_limit(self, own: np.ndarray, least_w: float = 0.0) -> tuple[float, float]:
         """Some jobs' best limit, and what it saves. Interpolating errs on the safe side."""
-        needed_gpu_s, saved_j = (
-            np.interp(self._limits_w, self._rungs_w, by_job @ own)
-            for by_job in (self._needed_gpu_s, self._saved_j)
+        if not own.any():
+            return float(self._limits_w[0]), 0.0
+        slowdown, weights = self._slowdown[:, own], self._gpu_s[own] / self._gpu_s[own].sum()
+        # A mean that a few large jobs dominate says little about the next ones.
+        error = slowdown.std(axis=1) * np.sqrt(weights @ weights)
+        feared, saved_j = (
+            np.interp(self._limits_w, self._rungs_w, by_rung)
+            for by_rung in (slowdown @ weights + error, self._saved_j @ own)
         )
         # Under a scheduler, luck can make a lower limit look faster than a higher one.
-        allowed = np.maximum.accumulate(needed_gpu_s) <= self._aim * (self._gpu_s @ own)
+        allowed = np.maximum.accumulate(feared) <= self._aim
         allowed &= (self._limits_w >= least_w) & (saved_j > _WORTH_A_LIMIT * self._working_j @ own)
         saved_j = np.where(allowed, saved_j, 0.0)
         return float(self._limits_w[saved_j.argmax()]), float(saved_j.max())
