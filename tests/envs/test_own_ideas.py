@@ -100,6 +100,7 @@ def test_copies_of_a_model_and_a_gpu_give_the_catalogues_results(brief, spelt_ou
     gpu = vars(GPUS["v100"]) | {
         "curves": {f: c.model_dump() for f, c in GPUS["v100"].curves.items()}
     }
+    del gpu["fp8"]
     own = {
         "models": {"mine": dataclasses.asdict(MODELS["vgg16"]) if spelt_out else {"like": "vgg16"}},
         "gpus": {"Ours": gpu if spelt_out else {"like": "v100"}},

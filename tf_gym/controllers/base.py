@@ -36,10 +36,12 @@ class Controller:
     Attributes:
         description: That of its environment.
         reads: Whether it looks at the observation's values.
+        takes_batches: Whether it may be asked for batches from another environment like its own.
         needs_default: The keywords whose other values it cannot serve.
     """
 
     reads: ClassVar[bool] = True
+    takes_batches: ClassVar[bool] = False
     needs_default: ClassVar[tuple[str, ...]] = ("observations", "actions")
 
     def __init__(self, env: Any) -> None:
@@ -132,7 +134,7 @@ class Controller:
 class Static(Controller):
     """No control: the placement at full power."""
 
-    reads, needs_default = False, ()
+    reads, takes_batches, needs_default = False, True, ()
     _logits = (0, 0, 0)
 
     def _decide(self, obs: np.ndarray, state: Any, episode_start: Any) -> tuple[np.ndarray, Any]:

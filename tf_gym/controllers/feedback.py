@@ -17,6 +17,7 @@ class Feedback(Controller):
     """A controller whose state is `remembered` numbers for each node, all zero for a new job."""
 
     remembered: ClassVar[int]
+    takes_batches = True
 
     def _decide(self, obs: np.ndarray, state: Any, episode_start: Any) -> tuple[np.ndarray, Any]:
         newest = self.view.split_observation(obs)[1][:, :, 0]

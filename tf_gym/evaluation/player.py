@@ -76,6 +76,7 @@ class Player:
                 "tf_gym.sb3.as_controller(model, normalize=...), which normalises them."
             )
         takes_batches |= isinstance(factory, ModelFactory | RunFactory) or is_model(self.controller)
+        takes_batches |= getattr(self.controller, "takes_batches", False)
         # A network reads no reward, as a planner or a wrapper might.
         plain.needs_rewards = bool(wrapper) or not takes_batches
         self.together = takes_batches and not wrapper and bool(registration_of(source.env).vector)
