@@ -18,8 +18,8 @@ import gymnasium as gym
 import numpy as np
 
 from benchmarks.data import data_folder
+from tf_gym.importers.job_tables import write_trace
 from tf_gym.importers.topology import read_topology
-from tf_gym.importers.trace import write_trace
 from tf_gym.replays.answers import replay
 from tf_gym.replays.jobs import Selection
 from tf_gym.replays.outputs import Outputs

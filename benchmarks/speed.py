@@ -115,6 +115,25 @@ def steps(engine: str) -> Iterator[Row]:
     yield "Warm `reset`", f"{median(reset_s / ours_s):.0f} steps"
 
 
+def keywords(engine: str) -> Iterator[Row]:
+    """One environment with the keywords that learners use, against one without."""
+    cases = {
+        "rows and discrete actions": {"observations": "rows", "actions": "discrete"},
+        "the graph": {"observations": "graph"},
+    }
+    for name, values in cases.items():
+        envs = gym.make(ID, engine=engine, **values), gym.make(ID, engine=engine)
+        ratios = []
+        for episode in range(32):
+            times_s = []
+            for env in envs:
+                env.reset(options={"episode": episode})
+                env.action_space.seed(episode)
+                times_s.append(step_s(env, [env.action_space.sample() for _ in range(255)]))
+            ratios.append(times_s[0] / times_s[1])
+        yield f"A step with {name}", f"{median(ratios):.1f} flat steps"
+
+
 def shares(engine: str) -> Iterator[Row]:
     """What a step spends in Python, and on turning Telemetry into the observation."""
     env = gym.make(ID, engine=engine)
@@ -257,6 +276,7 @@ def processes() -> Iterator[Row]:
 
 PARTS = {
     "steps": on_both(steps),
+    "keywords": on_both(keywords),
     "shares": on_both(shares),
     "scale": on_both(scale),
     "simgrid": against_simgrid,

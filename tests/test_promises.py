@@ -13,7 +13,8 @@ import torch
 import tf_gym
 from tests.samples import record, site_v0, v0
 from tests.samples.record import LEARNERS, SAMPLES, actions_of, compare_into, trajectory
-from tf_gym.importers.trace import read_trace, write_trace
+from tf_gym.importers.job_tables import write_trace
+from tf_gym.importers.trace import read_trace
 from tf_gym.live.recording import read_recording
 
 formats = pytest.mark.parametrize("folder", [SAMPLES, SAMPLES / "format-2"], ids=["1", "2"])

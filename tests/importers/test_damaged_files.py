@@ -13,11 +13,12 @@ from hypothesis import strategies as st
 from tf_gym.importers import cells
 from tf_gym.importers.cap_schedule import read_cap_schedule
 from tf_gym.importers.hostlist import MAX_HOSTS, expand
+from tf_gym.importers.job_tables import write_trace
 from tf_gym.importers.nccl import read_logs
 from tf_gym.importers.sweeps import read_sweep
 from tf_gym.importers.telemetry import read_telemetry
 from tf_gym.importers.topology import read_topology
-from tf_gym.importers.trace import read_trace, write_trace
+from tf_gym.importers.trace import read_trace
 from tf_gym.scenario.loading import load_scenario, parse_assignments
 from tf_gym.support.errors import InputError
 

@@ -5,7 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from tf_gym.importers.trace import read_trace, write_trace
+from tf_gym.importers.job_tables import write_trace
+from tf_gym.importers.trace import read_trace
 from tf_gym.scenario.loading import load_scenario
 from tf_gym.support.errors import InputError
 from tf_gym.workload.fitting import trace_jobs

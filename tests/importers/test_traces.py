@@ -6,7 +6,8 @@ import json
 import numpy as np
 import pytest
 
-from tf_gym.importers.trace import detect_and_read, read_trace, write_trace
+from tf_gym.importers.job_tables import write_trace
+from tf_gym.importers.trace import detect_and_read, read_trace
 from tf_gym.support.errors import InputError
 
 OURS = "job_id,submit_s,gpus,duration_s"

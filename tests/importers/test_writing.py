@@ -10,7 +10,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from tf_gym.importers.trace import read_trace, write_trace
+from tf_gym.importers.job_tables import write_trace
+from tf_gym.importers.trace import read_trace
 from tf_gym.support.errors import InputError
 from tf_gym.support.files import write_text
 

@@ -39,11 +39,12 @@ def import_trace(
 
     Without a file, print the sacct command that writes one.
     """
+    from tf_gym.importers.job_tables import write_trace
     from tf_gym.importers.services import mark_services
     from tf_gym.importers.site import add_trace, mismatches
     from tf_gym.importers.site_gpu import adopt_gpu
     from tf_gym.importers.slurm import SACCT_COMMAND
-    from tf_gym.importers.trace import read_job_log, write_trace
+    from tf_gym.importers.trace import read_job_log
     from tf_gym.workload.fitting import warn_of_unknown_models
 
     if file is None:

@@ -29,7 +29,7 @@ def workload(
     as_json: JsonOption = False,
 ) -> None:
     """Generate a scenario's jobs, describe them, and write them as a trace."""
-    from tf_gym.importers.trace import write_trace
+    from tf_gym.importers.job_tables import write_trace
     from tf_gym.workload.description import generate
 
     if out:

@@ -5,15 +5,12 @@ from collections.abc import Sequence
 from dataclasses import fields
 
 from tf_gym.importers import job_json, job_tables, slurm
-from tf_gym.importers.job_tables import write_trace
 from tf_gym.importers.jobs import JobLog
 from tf_gym.importers.json_lists import is_json
 from tf_gym.importers.streams import PathLike, Progress, open_text
 from tf_gym.importers.tables import find_layout, locate
 from tf_gym.support.errors import InputError
 from tf_gym.workload.trace import Trace
-
-__all__ = ["detect_and_read", "read_job_log", "read_trace", "write_trace"]
 
 
 def read_trace(path: PathLike, columns: Sequence[str] | None = None) -> Trace:
