@@ -33,7 +33,8 @@ _intrinsic: Callable[[Any], Callable[..., None]] = intrinsic
 
 def in_kernels(cls: T) -> T:
     """Lets compiled code open a buffer as `cls(buffer)`, as Python does."""
-    kind = _Pointer(cls.__name__, cls.KINDS)
+    # Numba takes two types of one name for the same type.
+    kind = _Pointer(f"{cls.__module__}.{cls.__qualname__}", cls.KINDS)
     type_callable(cls)(lambda _context: lambda buffer: kind)
     lower_builtin(cls, types.Array)(_address)
     return cls
