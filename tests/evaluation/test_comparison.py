@@ -1,4 +1,5 @@
 import copy
+import itertools
 import subprocess
 import sys
 
@@ -138,6 +139,30 @@ def test_rows_that_read_or_copy_the_simulator_are_listed():
     rows |= {"tuned": "tuned", "pid": "pid", "ppo": "ppo", "racks": peeking(lambda env: env.graph)}
     table = tf_gym.compare(rows, placements=["hived"], **QUICK)
     assert table.attrs["read_simulator"] == ["copy", "fork", "jobs", "tuned"]
+
+
+def test_only_a_long_comparison_shows_progress(capsys, monkeypatch):
+    clock = itertools.count()
+    for seconds_a_look, shown in (0, False), (5, True):
+        monkeypatch.setattr("tqdm.std.time", lambda step=seconds_a_look: step * next(clock))
+        tf_gym.compare(["pid"], **QUICK)
+        assert ("Comparing:" in capsys.readouterr().err) == shown
+
+
+def test_a_converted_model_samples_when_it_is_asked_to():
+    from stable_baselines3 import PPO
+
+    model = PPO("MlpPolicy", gym.make("Thunderfield-v0", scenario="small", hold=2), seed=0)
+    env = gym.make("Thunderfield-v0", scenario="small")
+    controller, (obs, _) = tf_gym.load_controller(model, env), env.reset(seed=0)
+    for deterministic in True, False:
+        first, second = (controller.predict(obs, deterministic=deterministic)[0] for _ in range(2))
+        assert np.array_equal(first, second) == deterministic
+
+
+def test_a_name_never_stands_for_another_controllers_weights():
+    with pytest.raises(InputError, match="'dl-amcc-live' is for Thunderfield-v0"):
+        tf_gym.compare(["dl-amcc-live"], env="ThunderfieldSite-v0")
 
 
 def test_ctrl_c_keeps_the_finished_rows(tmp_path):
