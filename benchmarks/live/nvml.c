@@ -15,7 +15,7 @@ typedef struct {
     uint64_t energy_mj; /* 0 on a chip without the counter. */
     uint32_t limit_mw, power_mw, sets;
     uint32_t fault, set_fault; /* The code that every call, or only the setter, returns. */
-    uint32_t unused;
+    uint32_t minor_shift; /* How far its /dev/nvidiaN is from its index. */
 } Gpu;
 
 static Gpu *gpus;
@@ -45,6 +45,7 @@ int nvmlDeviceGetUUID(Gpu *gpu, char *out, unsigned size) {
 
 #define READING(name, value) \
     int nvmlDeviceGet##name(Gpu *gpu, unsigned *out) { return *out = value, gpu->fault; }
+READING(MinorNumber, (gpu - gpus + gpu->minor_shift) % count)
 READING(PowerUsage, gpu->power_mw)
 READING(PowerManagementLimit, gpu->limit_mw)
 READING(EnforcedPowerLimit, gpu->limit_mw)

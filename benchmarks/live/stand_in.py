@@ -9,7 +9,7 @@ import numpy as np
 LIBRARY = "libnvidia-ml.so.1"
 # Under the default, as where a site has a cap of its own.
 FOUND_MW = 380_000
-_WORDS = ("limit_mw", "power_mw", "sets", "fault", "set_fault", "unused")
+_WORDS = ("limit_mw", "power_mw", "sets", "fault", "set_fault", "minor_shift")
 _GPU = np.dtype([("uuid", "S32"), ("energy_mj", "u8"), *((name, "u4") for name in _WORDS)])
 
 

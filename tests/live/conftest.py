@@ -25,7 +25,7 @@ def records(library, tmp_path, monkeypatch):
     monkeypatch.setenv("STAND_IN_NVML", str(tmp_path / "gpus"))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(library.parent))
     yield stand_in.new_gpus(tmp_path / "gpus", ["a", "b"])
-    for folder in tmp_path, tmp_path / "state", tmp_path / "file":
+    for folder in tmp_path, tmp_path / "prolog", tmp_path / "file":
         shutil.rmtree(Journal(folder).spare.parent, ignore_errors=True)
 
 

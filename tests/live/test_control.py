@@ -54,7 +54,7 @@ def test_a_signal_abandons_a_decision_and_takes_the_orders_back():
         loop = Loop(QUICK, line, decider, Counters(None, QUICK.cluster, print), True, print)
         with mock.patch.object(loop, "_order") as order:
             assert list(loop.steps(stop)) == []
-    order.assert_called_once_with(({}, {}))
+    order.assert_called_once_with(({}, {}, None))
 
 
 _STUCK = """

@@ -9,6 +9,7 @@ from tf_gym.live.cluster_map import ClusterMap
 from tf_gym.live.deciding import Decider
 from tf_gym.live.mirror import Mirror
 from tf_gym.live.survey import NodeSurvey, Survey, Targets
+from tf_gym.scenario.policy import load_policy
 from tf_gym.support.errors import InputError
 from tf_gym.telemetry.messages import GpuReport, NodeReport, RankReport
 from tf_gym.telemetry.readings import Telemetry
@@ -129,3 +130,15 @@ def test_a_target_above_a_low_maximum_takes_the_nearer_of_that_and_no_limit():
     cluster_map.survey(seen, {}, 0)
     sent = cluster_map.orders(seen, Targets({0: 300, 1: 390}, {0: {}}))
     assert (sent[0].limits_w, sent[1].limits_w) == ({"g0": 280}, {})
+
+
+def test_a_policy_sets_each_jobs_limit_and_the_controller_none():
+    rules = [{"qos": "urgent"}, {"tenant": "lab", "min_gpus": 4, "limit_w": 280}]
+    decider = Decider(SCENARIO, "all-rack", policy=load_policy({"rules": rules}))
+    cluster_map, seen = ClusterMap(SCENARIO.cluster, print), []
+    for job, about in enumerate([{"tenant": "LAB"}, {"tenant": "lab", "qos": "urgent"}, {}]):
+        told = reports(job=str(job), **about)
+        targets = decider.decide(cluster_map.survey(told, {}, 0)).targets
+        sent = cluster_map.orders(told, targets._replace(limits_w={2: 250}))
+        seen.append((sent[2].limits_w, bool(sent[0].groupings)))
+    assert seen == [({"g2": 280}, True), ({}, True), ({}, True)]

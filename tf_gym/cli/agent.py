@@ -42,13 +42,14 @@ def agent(
         str | None, typer.Option(help="The Unix group whose jobs may attach.")
     ] = None,
     restore: Annotated[
-        bool, typer.Option("--restore", help="Restore the limits in the journal, and exit.")
+        bool, typer.Option("--restore", help="Restore every limit, a prolog's too, and exit.")
     ] = False,
 ) -> None:
     """Report this node to `tf-gym control`, and carry out its orders."""
     from tf_gym.live import guard, transport
     from tf_gym.live.agent import AgentSettings, run_agent
     from tf_gym.live.gpus import Nvml
+    from tf_gym.live.journal import PROLOG_FOLDER
     from tf_gym.live.limits import Bounds
     from tf_gym.live.nics import Nics
     from tf_gym.live.service_log import log, say
@@ -57,7 +58,9 @@ def agent(
 
     folder, name = state_dir or agent_folder(), host or socket.gethostname()
     if restore:
-        say(f"GPUs restored: {guard.restore(folder)}.")
+        # In this order, since the agent may have lowered what a prolog set.
+        count = sum(guard.restore(held) for held in (folder, folder / PROLOG_FOLDER))
+        say(f"GPUs restored: {count}.")
         return
     secret = transport.read_credential(credential)
     address = transport.parse_address(control, secret)

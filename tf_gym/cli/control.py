@@ -32,6 +32,9 @@ def control(
         str | None, typer.Option(help="A TOML file that describes the cluster, or a preset.")
     ] = None,
     controller: ControllerOption = None,
+    policy: Annotated[
+        Path | None, typer.Option(help="Rules that set the limits. The controller only regroups.")
+    ] = None,
     apply: Annotated[
         bool, typer.Option("--apply", help="Send orders. Without it, only watch and log.")
     ] = False,
@@ -69,6 +72,7 @@ def control(
     from tf_gym.live.recording import Recorder, read_recording
     from tf_gym.live.stopping import stop_on_signals
     from tf_gym.live.uplinks import Counters
+    from tf_gym.scenario.policy import load_policy
     from tf_gym.support.files import refuse_overwrite
 
     for_a_cluster = {
@@ -92,13 +96,14 @@ def control(
     site = entry.load_scenario(
         load_scenario(scenario or recorded or entry.scenario, parse_assignments(assignments or []))
     )
+    rules = load_policy(policy) if policy else None
     hosts, metrics = build_fabric(site.cluster).hosts, Metrics(site.cluster)
     # On a recording the lines are the result. On a cluster, control matters more than its log.
     say = _print_line if recording else service_log.say
     narrator = step_log.Narrator(hosts, say)
     with ExitStack() as held:
         counters = held.enter_context(closing(Counters(uplinks, site.cluster, warn)))
-        decider = Decider(site, controller or entry.live, env, allow_pickle, warn)
+        decider = Decider(site, controller or entry.live, env, allow_pickle, warn, rules)
         taken: Iterator[Step] = (Step(n, decider.decide(s)) for n, s in enumerate(surveys, 1))
         if not recording:
             line = held.enter_context(transport.listen(address, secret))

@@ -17,6 +17,7 @@ from tf_gym.cli.dataset import dataset
 from tf_gym.cli.leaderboard import leaderboard
 from tf_gym.cli.pareto import pareto
 from tf_gym.cli.plot import plot
+from tf_gym.cli.prolog import epilog, prolog
 from tf_gym.cli.replay import replay
 from tf_gym.cli.train import train
 from tf_gym.cli.workload import workload
@@ -45,6 +46,8 @@ app.command()(pareto)
 app.command()(agent)
 app.command()(control)
 app.command()(demo)
+app.command()(prolog)
+app.command()(epilog)
 
 
 def _print_version(asked: bool) -> None:

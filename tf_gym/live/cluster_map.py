@@ -83,13 +83,17 @@ class ClusterMap:
 
     def orders(self, reports: Mapping[int, NodeReport], targets: Targets) -> dict[int, Order]:
         """What to ask of each node, for the jobs that the targets were made for."""
-        limited: dict[int, set[str | None]] = defaultdict(set)
+        limits_w: dict[int, dict[str | None, float | None]] = defaultdict(dict)
         groupings: dict[int, dict[str, Grouping]] = defaultdict(dict)
         for key, (launch, members) in self._jobs.items():
             if (by_node := targets.groupings.get(launch)) is None:
                 continue
             for member in members:
-                limited[member.node].add(member.rank.gpu)
+                limits_w[member.node][member.rank.gpu] = (
+                    targets.limits_w.get(member.node)
+                    if targets.job_limits_w is None
+                    else targets.job_limits_w.get(launch)
+                )
             nodes = [member.node for member in sorted(members, key=lambda m: m.rank.rank)]
             if by_node and by_node.keys() == set(nodes):
                 groups, choices = zip(*(by_node[node] for node in nodes), strict=True)
@@ -97,7 +101,7 @@ class ClusterMap:
         return {
             node: Order(
                 token=report.token,
-                limits_w=_bounded(report, limited[node], targets.limits_w.get(node)),
+                limits_w=_bounded(report, limits_w[node]),
                 groupings=groupings[node],
             )
             for node, report in reports.items()
@@ -171,15 +175,15 @@ def _job_survey(launch: int, members: list[_Member]) -> JobSurvey:
         best_iteration_s=min(iteration_s, max(1e-6, *(rank.best_iteration_s for rank in ranks))),
         slots=slots,
         can_regroup=all(rank.can_regroup for rank in ranks),
-        may_use_tree=ranks[0].may_use_tree,
+        **ranks[0].model_dump(include={"may_use_tree", "tenant", "partition", "qos"}),
     )
 
 
-def _bounded(report: NodeReport, uuids: set[str | None], limit_w: float | None) -> dict[str, float]:
+def _bounded(report: NodeReport, limits_w: dict[str | None, float | None]) -> dict[str, float]:
     """A target within what each GPU allows. One nearer its default than that leaves it as found."""
     return {
         gpu.uuid: min(max(limit_w, gpu.bounds_w[0]), gpu.bounds_w[1])
         for gpu in report.gpus
-        if limit_w is not None and gpu.uuid in uuids and gpu.bounds_w
+        if (limit_w := limits_w.get(gpu.uuid)) is not None and gpu.bounds_w
         if 2 * limit_w <= gpu.bounds_w[1] + (gpu.default_w or gpu.bounds_w[1])
     }

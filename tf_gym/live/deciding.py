@@ -12,6 +12,7 @@ from tf_gym.envs.lag_estimate import LagEstimate
 from tf_gym.envs.remote import RemoteFront
 from tf_gym.live.mirror import Mirror
 from tf_gym.live.survey import Survey, Targets
+from tf_gym.scenario.policy import Policy
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.telemetry.readings import Telemetry
 
@@ -31,7 +32,10 @@ class Decision(NamedTuple):
 
 
 class Decider:
-    """A controller on a real cluster. Building one compiles all that it will need."""
+    """A controller on a real cluster. Building one compiles all that it will need.
+
+    With a policy, its rules set the limits, and the controller only the groupings.
+    """
 
     def __init__(
         self,
@@ -40,7 +44,9 @@ class Decider:
         env: str | None = None,
         allow_pickle: bool = False,
         warn: Callable[[str], None] = lambda _: None,
+        policy: Policy | None = None,
     ) -> None:
+        self._policy = policy
         self._mirror = Mirror(scenario, warn)
         slots = len(Telemetry(self._mirror.telemetry).slot)
         self._front = RemoteFront(scenario, slots, env)
@@ -58,5 +64,19 @@ class Decider:
         action, self._state = ask(self._controller, obs, self._state, self._first)
         self._first = False
         targets = self._mirror.targets(self._front.commands(telemetry, np.asarray(action)))
+        if self._policy is not None:
+            targets = _under(self._policy, survey, targets)
         loads = Telemetry(telemetry).link["other_load"][self._front.num_nodes :].tolist()
         return Decision(survey, targets, loads, time.thread_time() - start_s)
+
+
+def _under(policy: Policy, survey: Survey, targets: Targets) -> Targets:
+    by_job, by_node = {}, dict[int, float]()
+    for job in survey.jobs:
+        gpus = sum(slot.gpus for slot in job.slots)
+        rule = policy.rule_for(job.tenant or "", job.partition or "", job.qos or "", gpus)
+        if rule.limit_w is not None:
+            by_job[job.launch] = rule.limit_w
+            for slot in job.slots:
+                by_node[slot.node] = min(by_node.get(slot.node, rule.limit_w), rule.limit_w)
+    return targets._replace(limits_w=by_node, job_limits_w=by_job)

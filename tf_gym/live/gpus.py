@@ -54,6 +54,15 @@ class Nvml:
     def uuids(self) -> list[str]:
         return list(self._handles)
 
+    @property
+    def minors(self) -> dict[str, int]:
+        """The N of each one's /dev/nvidiaN, in NVML's order."""
+        found = (_offered(pynvml.nvmlDeviceGetMinorNumber, h) for h in self._handles.values())
+        return {
+            uuid: index if minor is None else minor
+            for index, (uuid, minor) in enumerate(zip(self._handles, found, strict=True))
+        }
+
     def read(self, uuid: str) -> GpuReport:
         handle = self._handles[uuid]
         limit_mw = _offered(pynvml.nvmlDeviceGetEnforcedPowerLimit, handle)

@@ -22,9 +22,12 @@ from tf_gym.support.folders import FolderInUseError, sole_writer
 from tf_gym.telemetry.messages import parse
 
 JOURNAL_NAME = "limits.json"
+PROLOG_FOLDER = "prolog"
 _SPARES = Path("/dev/shm" if os.path.isdir("/dev/shm") else tempfile.gettempdir())
 # An agent that is ending, or its guard, holds the journal for a moment more.
 _LOCK_WAIT_S = 3.0
+# Assumed: how far a driver may round a limit.
+_ROUNDING_MW = 1000
 
 
 class Entry(BaseModel):
@@ -32,6 +35,12 @@ class Entry(BaseModel):
 
     found_mw: PositiveInt
     ours_mw: list[PositiveInt]
+    job: str | None = None  # Slurm's id, if a prolog set it.
+
+    def found_under(self, now_mw: int) -> int:
+        """The limit that the GPU would have without us. One that another has set since wins."""
+        is_ours = any(abs(now_mw - mw) < _ROUNDING_MW for mw in self.ours_mw)
+        return self.found_mw if is_ours else now_mw
 
 
 class _Page(BaseModel):
@@ -52,12 +61,12 @@ class Journal:
         return bool(self._copies())
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, wait_s: float = _LOCK_WAIT_S) -> Iterator[None]:
         """Keeps out other agents, wherever a lock can still be taken."""
         with ExitStack() as held:
             for folder in [self.path.parent, *[self.spare.parent] * self._make_spare_folder()]:
                 try:
-                    held.enter_context(sole_writer(folder, _LOCK_WAIT_S))
+                    held.enter_context(sole_writer(folder, wait_s))
                 except FolderInUseError:
                     raise
                 except InputError:
@@ -91,7 +100,7 @@ class Journal:
 
     def write(self, entries: Mapping[str, Entry]) -> None:
         """Writes the spare where it can, and raises `InputError` if the other cannot be written."""
-        text = _Page(gpus=dict(entries)).model_dump_json()
+        text = _Page(gpus=dict(entries)).model_dump_json(exclude_none=True)
         if self._make_spare_folder():
             with suppress(InputError, OSError):
                 write_text(self.spare, text)

@@ -53,6 +53,8 @@ class Narrator:
             if len(job.slots) > _MOST_HOSTS_NAMED and len(groups) > 1:
                 text = f"groups of {', '.join(str(len(group)) for group in groups)} nodes"
             limits_w = [targets.limits_w[s.node] for s in job.slots if s.node in targets.limits_w]
+            if (own_w := targets.job_limits_w) is not None:
+                limits_w = [own_w[job.launch]] * len(job.slots) if job.launch in own_w else []
             if limits_w:
                 text += f"; about {round(fmean(limits_w), -1):g} W on {len(limits_w)} nodes"
             lines[job.launch] = f"{job.name} {'gets' if step.applied else 'would get'} {text}"

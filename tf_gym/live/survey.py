@@ -44,6 +44,9 @@ class JobSurvey(Message):
     slots: list[SlotSurvey] = Field(min_length=1)
     can_regroup: bool = True
     may_use_tree: bool = False
+    tenant: Name | None = None
+    partition: Name | None = None
+    qos: Name | None = None
 
 
 class Survey(Message):
@@ -70,7 +73,9 @@ class Targets(NamedTuple):
     Attributes:
         limits_w: By node.
         groupings: By each job's `launch`, and then by node. Empty for its launch ring.
+        job_limits_w: By `launch`, where a policy sets limits. `limits_w` is then only for show.
     """
 
     limits_w: dict[int, float]
     groupings: dict[int, dict[int, SlotTarget]]
+    job_limits_w: dict[int, float] | None = None

@@ -82,6 +82,9 @@ def attach(
         "name": name or os.getenv("SLURM_JOB_ID") or Path(sys.argv[0]).name or "job",
         "rack": rack or (switches[-1] if switches else None),
         "gpu": gpu,
+        "tenant": os.getenv("SLURM_JOB_ACCOUNT") or os.getenv("SLURM_JOB_USER"),
+        "partition": os.getenv("SLURM_JOB_PARTITION"),
+        "qos": os.getenv("SLURM_JOB_QOS"),
     }
     about = {key: _fitted(text) for key, text in about.items()}
     node = socket.gethostname() if node is None else str(node)

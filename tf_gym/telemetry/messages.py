@@ -57,6 +57,10 @@ class RankReport(Message):
     choice: Choice = 0  # The kind of group that it is in: see `commands`.
     can_regroup: bool = True  # If not, it takes only limits.
     may_use_tree: bool = True  # Whether its backend may all-reduce by NCCL's tree.
+    # What a site's policy matches on.
+    tenant: Name | None = None
+    partition: Name | None = None
+    qos: Name | None = None
 
 
 class Grouping(Message):
