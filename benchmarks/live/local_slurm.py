@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from benchmarks.live.local_site import until
 from benchmarks.testbed.network import CLONE_NEWNET, lack
 
 NODES = 4
@@ -59,4 +60,11 @@ def local_slurm(
         for words in "slurmctld -D", *(f"slurmd -D -N node{node}" for node in range(NODES)):
             daemon = held.enter_context(subprocess.Popen(words.split(), stdout=log, stderr=log))
             held.callback(daemon.terminate)
+        held.callback(_end_jobs)
         yield
+
+
+def _end_jobs() -> None:
+    """A job would outlive the daemons."""
+    subprocess.run(["scancel", "--user=root"], check=False)
+    until(lambda: not subprocess.getoutput("squeue --noheader"), "the jobs to end")

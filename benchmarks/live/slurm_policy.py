@@ -16,12 +16,12 @@ from benchmarks.live.local_site import TF_GYM, until
 from benchmarks.live.local_slurm import NODES, isolate, local_slurm
 from tf_gym.scenario.policy import load_policy
 
-_GPUS = 2
 _FROM_THE_WEEK = (
     "import topology topology.conf --nodes gpu[01-08] --into site.toml "
     "--set cluster.gpus_per_node=4",
     "import trace jobs.txt --service partition=serve --into site.toml",
-    "replay --scenario site.toml --schedulers recorded --controllers static --policy-out policy.toml",
+    "replay --scenario site.toml --schedulers recorded --controllers static "
+    "--policy-out policy.toml",
 )
 _SETTINGS = """\
 GresTypes=gpu
@@ -58,13 +58,14 @@ def _check(gpus: list[np.ndarray], label: str, options: str, tasks: int, limits_
 
     _slurm(f"sbatch --output=/dev/null {options} --wrap 'touch ran-$SLURM_JOB_ID; sleep 600'")
     until(lambda: len(list(Path().glob("ran-*"))) == tasks, "the job to start")
-    until(lambda: len(lowered_w()) >= len(limits_w), "its other nodes' prologs")
+    until(lambda: len(lowered_w()) >= len(limits_w), "its other nodes' prologs", 30)
     during_w = lowered_w()
     _slurm("scancel --user=root")
     until(lambda: not _slurm("squeue --noheader"), "the epilogs")
     states = set(_slurm("sinfo --noheader --format=%T").split())
     print(f"{label}: lowered to {during_w} W, and afterwards to {lowered_w()}. Nodes: {states}.")
-    if during_w != sorted(limits_w) or lowered_w() or states != {"idle"}:
+    is_unasked = "squeue did not" in Path("prolog.log").read_text()
+    if during_w != sorted(limits_w) or lowered_w() or states != {"idle"} or is_unasked:
         sys.exit(f"Expected {limits_w}.\n{Path('prolog.log').read_text()}")
     for path in Path().glob("ran-*"):
         path.unlink()
@@ -81,9 +82,10 @@ def _run(folder: Path) -> None:
     stand_in.build(folder)
     names = [f"node{node}" for node in range(NODES)]
     gpus = [stand_in.new_gpus(folder / f"{n}.gpus", [f"{n}-a", f"{n}-b"]) for n in names]
-    for minor in range(_GPUS):
-        (folder / f"nvidia{minor}").touch()
-    (folder / "gres.conf").write_text(f"Name=gpu File={folder}/nvidia[0-{_GPUS - 1}]\n")
+    # Slurm names a job's GPUs to its prolog only if they are devices, and any will do.
+    for minor, device in enumerate(["/dev/null", "/dev/zero"]):
+        (folder / f"nvidia{minor}").symlink_to(device)
+    (folder / "gres.conf").write_text(f"Name=gpu File={folder}/nvidia[0-1]\n")
     _script(folder, "prolog", f"--policy {folder}/policy.toml")
     _script(folder, "epilog")
     partitions = "\n".join(f"PartitionName={name} Nodes=ALL" for name in (partition, "serve"))
@@ -119,7 +121,11 @@ def main() -> None:
         try:
             _run(Path(folder))
         except TimeoutError as error:
-            sys.exit(f"{error}\n{Path('slurm.log').read_text()[-4000:]}")
+            sys.exit(
+                "\n".join(
+                    [*(log.read_text()[-1500:] for log in Path().glob("[eps]*.log")), str(error)]
+                )
+            )
 
 
 if __name__ == "__main__":
