@@ -1,6 +1,6 @@
-"""What the live loop costs: the controller's CPU time on 256 nodes, and a job's time in `attach`.
+"""What the live loop costs: the controller's and the hook's CPU time, and a job's time in `attach`.
 
-Needs Linux and a C compiler, and an otherwise idle machine.
+Needs Linux and a C compiler, and for `--attach` an otherwise idle machine.
 """
 
 import argparse
@@ -9,6 +9,7 @@ import json
 import resource
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any
 
@@ -120,24 +121,53 @@ def attach_cost(shape: tuple[int, ...]) -> tuple[float, list[float]]:
     return iteration_s, np.expm1(np.mean(logs) + np.array([0, -reach, reach])).tolist()
 
 
-def main() -> None:
-    """Prints a table."""
-    parser = argparse.ArgumentParser("python -m benchmarks.live.costs", description=__doc__)
-    parser.add_argument("--write", action="store_true", help="also update docs/live.md")
-    args = parser.parse_args()
+def bucket_cpu_s(ranks: int) -> float:
+    """Python's time for one bucket under `all-rack`, on racks of 2 nodes of 8, as on NCCL."""
+    import torch
+    import torch.distributed as dist
+    import torch.testing._internal.distributed.fake_pg
+
+    from tf_gym.runtime import MicroClusterState
+
+    dist.init_process_group("fake", store=dist.HashStore(), rank=0, world_size=ranks)
+    state = MicroClusterState(*(np.arange(ranks).reshape(-1, n) for n in (2 * _GPUS, _GPUS)))
+    bucket, start_s = torch.ones(4099), time.thread_time()
+    for _ in range(1000):
+        state.average(bucket).wait()
+    took_s = (time.thread_time() - start_s) / 1000
+    state.close()
+    dist.destroy_process_group()
+    return took_s
+
+
+def _cpu_rows() -> Iterator[tuple[str, str]]:
     alone_s, whole_s = decision_cpu_s("dl-amcc-live")
-    rows = [
-        (f"A decision for {_NODES} nodes of {_GPUS} GPUs", f"{alone_s:.1%} of a step's time"),
-        ("The same with all of the controller's messages", f"{whole_s:.1%}"),
-    ]
+    yield f"A decision for {_NODES} nodes of {_GPUS} GPUs", f"{alone_s:.1%}"
+    yield "The same with all of the controller's messages", f"{whole_s:.1%}"
+    for ranks in 64, 512:
+        yield (
+            f"The hook's launches for a bucket, at {ranks} ranks",
+            f"{1e3 * bucket_cpu_s(ranks):.2f} ms",
+        )
+
+
+def _attach_rows() -> Iterator[tuple[str, str]]:
     for shape in _MODELS:
         iteration_s, (added, low, high) = attach_cost(shape)
         size_mib = 4 * shape[0] ** 2 * shape[1] / 2**20
         label = f"`attach`: {size_mib:.0f} MiB of gradients, {1e3 * iteration_s:.0f} ms iterations"
-        rows.append((label, f"{added:+.1%} ({low:+.1%} to {high:+.1%})"))
-    print(text := page.table(("What", "Cost"), rows))
+        yield label, f"{added:+.1%} ({low:+.1%} to {high:+.1%})"
+
+
+def main() -> None:
+    """Prints a table."""
+    parser = argparse.ArgumentParser("python -m benchmarks.live.costs", description=__doc__)
+    parser.add_argument("--attach", action="store_true", help="time a job instead, for 8 minutes")
+    parser.add_argument("--write", action="store_true", help="also update docs/live.md")
+    args = parser.parse_args()
+    print(text := page.table(("What", "Cost"), _attach_rows() if args.attach else _cpu_rows()))
     if args.write:
-        page.fill(page.DOCS / "live.md", {"costs": text})
+        page.fill(page.DOCS / "live.md", {"attach-costs" if args.attach else "costs": text})
 
 
 if __name__ == "__main__":

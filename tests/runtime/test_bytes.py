@@ -13,11 +13,12 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.testing._internal.distributed.fake_pg  # Registers the backend.
+from torch.nn.parallel import DistributedDataParallel
 
 from tf_gym import load_scenario
 from tf_gym.live.mirror import Mirror
 from tf_gym.live.survey import JobSurvey, SlotSurvey, Survey
-from tf_gym.runtime import MicroClusterState, averager, collectives
+from tf_gym.runtime import MicroClusterState, attach, averager, collectives
 from tf_gym.telemetry.readings import Telemetry
 
 LENGTH = 300_007
@@ -143,10 +144,11 @@ def test_process_groups_last_while_their_partition_is_warm():
         assert sends_of(state)[1] == 6
 
 
-def test_no_group_uses_gloo_beside_another_backend():
+def test_no_group_uses_gloo_beside_another_backend(tmp_path):
     with mock.patch.object(dist, "new_group", wraps=dist.new_group) as new_group:
         nodes, _, groups = place([(RACK, [2, 2])] * 2)
         with playing(0, nodes, groups):
+            attach(DistributedDataParallel(torch.nn.Linear(1, 1)), agent=tmp_path.parent).close()
             assert new_group.called
             assert "gloo" not in str(new_group.call_args_list)
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from tf_gym.runtime import pipeline as module
+from tf_gym.runtime.orders import Orders
 from tf_gym.runtime.pipeline import Pipeline
 
 
@@ -90,3 +91,24 @@ def test_on_an_accelerator_the_callers_thread_launches_on_one_lasting_stream(mon
     launch = ["after compute", "kept", "kept", "enter", threading.current_thread(), "leave"]
     assert log[:15] == [[cpu], "new", *launch, [cpu], *launch]
     assert log[-1] == "synchronise"
+
+
+def test_an_order_is_awaited_by_an_accelerator_and_read_on_its_own_stream(monkeypatch):
+    log = []
+
+    @contextmanager
+    def stream(_):
+        log.append("enter")
+        yield
+        log.append("leave")
+
+    accelerator = SimpleNamespace(Stream=lambda _: "own", stream=stream)
+    work = SimpleNamespace(wait=lambda: log.append("wait"))
+    monkeypatch.setattr(torch, "get_device_module", lambda _: accelerator)
+    monkeypatch.setattr(torch, "zeros", lambda size, **_: torch.arange(size))
+    monkeypatch.setattr(torch.distributed, "get_rank", lambda: 1)
+    monkeypatch.setattr(torch.distributed, "broadcast", lambda *_, **__: work)
+    orders = Orders(SimpleNamespace(size=lambda: 2), torch.device("cuda"))
+    orders.send(None, 1)
+    assert orders.receive() == ([1, 2], [3, 4])
+    assert log == ["wait", "enter", "wait", "leave"]

@@ -93,6 +93,11 @@ class Averager:
                 "Micro-clusters average flat, dense tensors. Flatten the tensor, and build "
                 "embeddings with sparse=False."
             )
+        if values.device.type not in (self._device.type, "meta"):
+            raise ValueError(
+                f"These micro-clusters send from {self._device}, not from {values.device}. Give "
+                "MicroClusterState the model or its device, and use NCCL for GPUs."
+            )
         stages, _, units = self._route
         length = len(values) if units is None else padded_length(len(values), units)
         scratch = values

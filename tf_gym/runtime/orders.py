@@ -40,6 +40,9 @@ class Orders:
                 order.numpy()[1:] = wanted.groups + wanted.choices
             self._order.copy_(order, non_blocking=True)
         self._arriving = dist.broadcast(self._order, 0, self._group, async_op=True)
+        if self._stream:
+            # Only the device waits, so that no other communicator starts beside this one.
+            self._arriving.wait()
 
     def receive(self) -> tuple[list[int], list[int]] | None:
         """Each rank's group and choice, if an order is on its way."""
