@@ -78,7 +78,7 @@ def measure(
     return rows
 
 
-def as_table(rows: list[dict[str, Any]]) -> str:
+def as_table(rows: list[dict[str, Any]], seconds: int) -> str:
     """For the manual."""
     lines = []
     for row in rows:
@@ -94,7 +94,8 @@ def as_table(rows: list[dict[str, Any]]) -> str:
     header = ["Controller", *(t for title in measured for t in (title, "Predicted"))]
     header.insert(5, "Expected")
     table = page.table([*header, "Busy cores", "Loss gap"], lines)
-    return f"{table}\n\nOther traffic was on an uplink {rows[0]['busy_share']:.0%} of the time."
+    size = f"{len(rows[0]['iterations_per_s'])} repeats of {seconds} s"
+    return f"{table}\n\nIn {size}, each uplink was busy {rows[0]['busy_share']:.0%} of the time."
 
 
 def main() -> None:
@@ -123,9 +124,11 @@ def main() -> None:
     except OSError as error:
         parser.exit(1, f"{error}\n")
     document = {"repeats": args.repeats, "seconds": args.seconds, "shape": args.shape, "rows": rows}
-    print(json.dumps(document, indent=2) if args.json else as_table(rows))
+    print(json.dumps(document, indent=2) if args.json else as_table(rows, args.seconds))
     if args.write:
-        page.fill(page.DOCS / "live.md", {f"closed-loop-{args.shape}": as_table(rows)})
+        page.fill(
+            page.DOCS / "live.md", {f"closed-loop-{args.shape}": as_table(rows, args.seconds)}
+        )
 
 
 if __name__ == "__main__":

@@ -124,6 +124,34 @@ def test_ddp_gets_its_hook_at_the_first_regrouping_and_keeps_plain_ddps_gradient
     on_ranks(3, train_awkwardly)
 
 
+def train_in_short_iterations(rank):
+    model, clock = DistributedDataParallel(layers()), SimpleNamespace(s=0.0)
+    made, seen = attached(model), []
+    attachment.REPORT_EVERY_S = 5
+    with mock.patch("time.perf_counter", side_effect=lambda: clock.s):
+        for iteration in range(30):
+            order(made, [0, 1] if 10 <= iteration < 20 else None)
+            with model.no_sync():
+                model(torch.ones(5)).sum().backward()
+            clock.s += 1
+            output = model(torch.ones(5))
+            is_watched = bool(output._backward_hooks)
+            output.sum().backward()
+            seen.append((is_watched, len(made.groups)))
+    everyone = [None] * 2
+    dist.all_gather_object(everyone, seen)
+    assert everyone == [seen] * 2
+    assert [groups for groups, _ in itertools.groupby(groups for _, groups in seen)] == [1, 2, 1]
+    # Of every five, one sends an order and one receives it.
+    assert sum(is_watched for is_watched, _ in seen[10:]) == 8
+    assert made.report().iteration_s == 1
+    made.close()
+
+
+def test_short_iterations_between_orders_are_only_counted(on_ranks):
+    on_ranks(2, train_in_short_iterations)
+
+
 def join_while_grouped(rank):
     model = DistributedDataParallel(nn.Linear(1, 1, bias=False))
     made = attached(model)

@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from benchmarks import page
-from benchmarks.testbed import report
+from benchmarks.testbed import closed_loop, report, spells
 from benchmarks.testbed.cases import CASES, Case, CaseJob
 from benchmarks.testbed.simulate import simulate
 from benchmarks.testbed.store import STORED, Measurements
@@ -57,3 +58,28 @@ def test_the_manual_shows_what_the_stored_measurements_give(tmp_path):
 def test_the_table_has_every_setting(stored):
     table = report.case_table(report.predict(stored, 1.0))
     assert all(f"| {case.setting}" in table for case in CASES)
+
+
+@pytest.mark.parametrize("shape", spells.SHAPES)
+def test_the_closed_loops_traffic_is_typical_and_the_same_under_any_controller(shape):
+    scenario, shares = spells.scenario_of(shape), []
+    for repeat in range(3):
+        seed = spells.typical_seed(scenario, repeat, 45)
+        plain, grouped = (spells.predict(scenario, c, seed, 45) for c in ("static", "all-rack"))
+        np.testing.assert_array_equal(plain.traffic, grouped.traffic)
+        shares.append(np.mean(plain.traffic[50:] > 0))
+    assert shares == pytest.approx([0.25] * 3, abs=0.04)
+    assert f"<!-- closed-loop-{shape} -->" in (page.DOCS / "live.md").read_text(encoding="utf-8")
+
+
+def test_the_closed_loops_table_puts_each_figure_under_its_heading():
+    row = {"controller": "rule", "iterations_per_s": [1, 3], "predicted_iterations_per_s": [4]}
+    row |= {"expected_throughput_ratio": 1.5, "cores": 0.7, "loss_gap": 0, "busy_share": 0.25}
+    for key, ratio in ("throughput", 1.2), ("over_all_rack", 1.1):
+        row |= {f"{key}_ratio": ratio, f"{key}_ci95": [1, 2], f"predicted_{key}_ratio": 2 * ratio}
+    header, _, cells, *_ = (
+        line.split(" | ") for line in closed_loop.as_table([row], 9).split("\n")
+    )
+    shown = dict(zip(header, cells, strict=True))
+    assert (shown["Expected"], shown["Busy cores"]) == ("1.500", "0.70")
+    assert shown["Against `all-rack`"].startswith("1.100")

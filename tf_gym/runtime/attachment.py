@@ -130,7 +130,7 @@ class Attachment:
         self._about["gradient_bytes"] = max(1, size)
         self._about["may_use_tree"] = ranks > 1 and backend_for(device) != "gloo"
         self._can_regroup, self._timers = framework.can_regroup, Timers(device)
-        framework.start(self._timers, self._end_iteration, self._follow_order)
+        framework.start(self._timers, self._orders, self._end_iteration, self._follow_order)
         self._passes = Passes(module, framework, is_exact=self._orders is not None)
         self._reporter = Reporter(path, self._describe)
         _attached.add(module)
@@ -165,7 +165,7 @@ class Attachment:
         self._timers.mark_ended()
         if self._orders is None:
             self._timers.read()
-        elif self._orders.is_due():
+        elif self._orders.count():
             times, self._can_regroup = self._timers.read(), self._framework.can_regroup
             unasked = int(REPORT_EVERY_S / times.iteration_s) if times else 1
             if self._can_regroup:

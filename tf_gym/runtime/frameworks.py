@@ -15,6 +15,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from tf_gym.runtime import models
 from tf_gym.runtime.averager import Averager
 from tf_gym.runtime.backend import backend_for, likeliest_device
+from tf_gym.runtime.orders import Orders
 from tf_gym.runtime.timers import Timers
 
 _INSTEAD = "To get power limits without regrouping, attach the model's .module instead."
@@ -47,13 +48,20 @@ class AnyModule:
         """Whether an order could now be followed. It is the same on all ranks."""
         return False
 
-    def start(self, timers: Timers, ended: Callable[[], None], follow: Callable[[], None]) -> None:
+    def start(
+        self,
+        timers: Timers,
+        orders: Orders | None,
+        ended: Callable[[], None],
+        follow: Callable[[], None],
+    ) -> None:
         """Takes what to call: `ended` after each iteration, and `follow` where an order may act."""
-        self._timers, self._ended, self._follow = timers, ended, follow
+        self._timers, self._orders, self._ended, self._follow = timers, orders, ended, follow
         self._install()
 
-    def on_forward(self) -> None:
-        """A forward pass has recorded gradients."""
+    def on_forward(self) -> bool:
+        """A forward pass has recorded gradients. Returns whether to tell of its backward pass."""
+        return True
 
     def on_computed(self) -> None:
         """A backward pass has launched its compute."""
@@ -107,7 +115,7 @@ class Ddp(AnyModule):
                 "sparse=False, and DDP without skip_all_reduce_unused_params or delays. " + _INSTEAD
             )
         self.group, self._model = model.process_group, weakref.ref(model)
-        self._is_hooked = self._is_armed = self._is_marked = False
+        self._is_hooked = self._is_armed = self._is_watched = False
 
     @property
     def can_regroup(self) -> bool:
@@ -115,18 +123,21 @@ class Ddp(AnyModule):
         model = self._model()
         return not (model is None or models.is_joining(model) or self._has_another_hook(model))
 
-    def on_forward(self) -> None:
+    def on_forward(self) -> bool:
         model = self._model()
         self._is_armed |= model is not None and model.require_backward_grad_sync
+        # Short iterations between two orders are only counted, which costs far less.
+        self._is_watched = self._orders is None or self._orders.is_near
+        return self._is_watched
 
     def on_computed(self) -> None:
-        if not self._is_marked:
+        if not self._is_hooked:
             self._timers.mark_computed()
 
     def on_ended(self) -> None:
         # Only a pass that DDP has all-reduced is sure to be made by every rank.
         is_shared = self._is_armed and self._has_gradients
-        self._has_gradients = self._is_marked = False
+        self._has_gradients = False
         if is_shared:
             self._is_armed = False
             self._follow()
@@ -154,7 +165,12 @@ class Ddp(AnyModule):
         self._handles += [p.register_post_accumulate_grad_hook(self._on_gradient) for p in watched]
 
     def _on_gradient(self, _: torch.Tensor) -> None:
-        self._has_gradients = True
+        if self._is_watched:
+            self._has_gradients = True
+        elif self._is_armed and self._orders is not None:
+            self._is_armed = False
+            self._orders.count()
+            self._timers.skip()
 
     def _has_another_hook(self, model: DistributedDataParallel) -> bool:
         return not self._is_hooked and models.has_hook(model)
@@ -163,8 +179,8 @@ class Ddp(AnyModule):
         model: Any = self._model()
         if bucket.index() == 0 and self.group is not None:
             self._follow()
-        values, self._is_marked = bucket.buffer(), bucket.is_last()
-        if self._is_marked:
+        values = bucket.buffer()
+        if bucket.is_last():
             # Before the compute stream is made to wait for the bucket.
             self._timers.mark_computed()
         if self.grouped:

@@ -26,7 +26,12 @@ class Orders:
         self._accelerator: Any = None if device.type == "cpu" else torch.get_device_module(device)
         self._stream = self._accelerator and self._accelerator.Stream(device)
 
-    def is_due(self) -> bool:
+    @property
+    def is_near(self) -> bool:
+        """Whether the coming iteration sends an order or receives one."""
+        return self._countdown <= 1 or self._arriving is not None
+
+    def count(self) -> bool:
         """Counts an iteration. Returns whether `send` should follow."""
         self._countdown -= 1
         return self._countdown <= 0 and self._arriving is None

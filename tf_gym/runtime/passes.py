@@ -14,8 +14,8 @@ _DEPTH = 4
 class Listener(Protocol):
     """What `Passes` calls."""
 
-    def on_forward(self) -> None:
-        """A forward pass has recorded gradients."""
+    def on_forward(self) -> bool:
+        """A forward pass has recorded gradients. Returns whether to tell of its backward pass."""
 
     def on_computed(self) -> None:
         """A backward pass has launched all its compute."""
@@ -63,8 +63,7 @@ class Passes:
     def _after_forward(self, _module: nn.Module, _inputs: Any, output: Any) -> None:
         if not torch.compiler.is_dynamo_compiling() and self._is_open and torch.is_grad_enabled():
             self._is_queued = False  # A backward pass may have failed before its end.
-            self._listener.on_forward()
-            for tensor in _tensors(output, _DEPTH):
+            for tensor in _tensors(output, _DEPTH) if self._listener.on_forward() else ():
                 # A view loses its hooks if it is changed in place, but its base does not.
                 for hooked in tensor, tensor._base:
                     if hooked is not None and hooked.grad_fn is not None:

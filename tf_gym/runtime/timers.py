@@ -44,28 +44,35 @@ class Timers:
     def restart(self) -> None:
         """Forgets every iteration so far."""
         self._computed = self._ended = None
-        self._marks: deque[tuple[Any, Any, Any]] = deque(maxlen=_KEPT)
+        self._marks: deque[tuple[Any, Any, Any, int]] = deque(maxlen=_KEPT)
+        self._skipped = 0
         self.latest: Times | None = None
 
     def mark_computed(self) -> None:
         """The last gradient is ready."""
         self._computed = self._event()
 
+    def skip(self) -> None:
+        """An iteration has passed unmarked. It counts towards the next one's mean."""
+        self._skipped += 1
+
     def mark_ended(self) -> None:
         """The last gradient is averaged."""
         began, self._ended = self._ended, self._event()
         if began is not None:
-            self._marks.append((began, self._computed, self._ended))
+            self._marks.append((began, self._computed, self._ended, 1 + self._skipped))
+        self._skipped = 0
 
     def read(self) -> Times | None:
         """Takes in the iterations that have ended. None until there is one."""
-        spans_s = []
+        span_s, iterations, waits_s = 0.0, 0, []
         while self._marks and self._marks[0][2].query():
-            began, computed, ended = self._marks.popleft()
-            iteration_s = max(1e-6, began.elapsed_time(ended) / 1e3)
-            spans_s.append((iteration_s, max(0.0, computed.elapsed_time(ended) / 1e3)))
-        if spans_s:
-            iteration_s, wait_s = (sum(part) / len(spans_s) for part in zip(*spans_s, strict=True))
+            began, computed, ended, count = self._marks.popleft()
+            span_s, iterations = span_s + began.elapsed_time(ended) / 1e3, iterations + count
+            waits_s.append(max(0.0, computed.elapsed_time(ended) / 1e3))
+        if iterations:
+            iteration_s = max(1e-6, span_s / iterations)
+            wait_s = min(iteration_s, sum(waits_s) / len(waits_s))
             best_s = self.latest.best_iteration_s if self.latest else math.inf
             self.latest = Times(iteration_s, wait_s, min(best_s, iteration_s))
         return self.latest
