@@ -63,12 +63,13 @@ def test_the_table_has_every_setting(stored):
 @pytest.mark.parametrize("shape", spells.SHAPES)
 def test_the_closed_loops_traffic_is_typical_and_the_same_under_any_controller(shape):
     scenario, shares = spells.scenario_of(shape), []
-    for repeat in range(3):
+    for repeat in range(6):
         seed = spells.typical_seed(scenario, repeat, 45)
         plain, grouped = (spells.predict(scenario, c, seed, 45) for c in ("static", "all-rack"))
         np.testing.assert_array_equal(plain.traffic, grouped.traffic)
         shares.append(np.mean(plain.traffic[50:] > 0))
-    assert shares == pytest.approx([0.25] * 3, abs=0.04)
+    assert np.mean(shares) == pytest.approx(0.25, abs=0.02)
+    assert np.std(shares) < 0.04
     assert f"<!-- closed-loop-{shape} -->" in (page.DOCS / "live.md").read_text(encoding="utf-8")
 
 
