@@ -69,7 +69,7 @@ def presets(session: Session) -> str:
 
 def hyperscale(session: Session) -> str:
     """One whole episode of 16,384 GPUs. The oracle's rollouts would take hours under Tiresias."""
-    names = ("all-rack", "tuned", *LEARNED)
+    names = ("all-rack", "tuned", "dl-amcc")
     tables = session.play("hyperscale", names, 1)
     rows = [(p, *(f"{edp(tables, p, name):.3f}" for name in names)) for p in PLACEMENTS]
     return table(("Placement", *(f"`{name}`" for name in names)), rows)
