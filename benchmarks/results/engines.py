@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks import page
-from benchmarks.results.playing import LISTED, Session, edp
+from benchmarks.results.playing import Session, edp
 from tf_gym.envs.single import ThunderfieldEnv
 from tf_gym.scenario.loading import load_scenario
 
@@ -11,6 +11,7 @@ _ENGINES = ("exact", "averaged")
 # For each size in GPUs, how many episodes to play.
 _EPISODES = {256: 128, 2_560: 8, 16_384: 2}
 _STEPS = 128
+_LISTED = ("all-rack", "tuned", "zeus", "pid", "dl-amcc", "oracle")
 
 
 def job_errors(session: Session) -> str:
@@ -43,10 +44,10 @@ def scores(session: Session) -> str:
     for preset in ("default", "contended", "llm"):
         exact, averaged = (
             session.play(
-                load_scenario(preset, {"control": {"engine": e}}), LISTED, 64, ("tiresias",)
+                load_scenario(preset, {"control": {"engine": e}}), _LISTED, 64, ("tiresias",)
             )
             for e in _ENGINES
         )
-        gaps = (edp(averaged, "tiresias", name) - edp(exact, "tiresias", name) for name in LISTED)
+        gaps = (edp(averaged, "tiresias", name) - edp(exact, "tiresias", name) for name in _LISTED)
         rows.append((f"`{preset}`", *(f"{100 * gap:+.1f}" for gap in gaps)))
-    return page.table(("Scenario", *(f"`{name}`" for name in LISTED)), rows)
+    return page.table(("Scenario", *(f"`{name}`" for name in _LISTED)), rows)
