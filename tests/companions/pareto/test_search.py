@@ -9,7 +9,7 @@ pytest.importorskip("botorch")
 from tf_gym.companions.pareto.embedding import Encoder
 from tf_gym.companions.pareto.fronts import TrueFront
 from tf_gym.companions.pareto.methods import Method
-from tf_gym.companions.pareto.problem import WINDOWS, Problem, Run, Sweep, log_costs
+from tf_gym.companions.pareto.problem import WINDOWS, Problem, Sweep, Trial, log_costs
 from tf_gym.companions.pareto.search import RANDOM_STARTS, search
 from tf_gym.companions.pareto.surrogate import hypervolume_gain
 
@@ -19,7 +19,7 @@ SETTINGS = np.array(list(product(range(1, 17), range(200, 401, 25))), float)
 def sweep(comm):
     """A job that stops scaling the sooner the more it communicates, which its telemetry shows."""
     runs = [
-        Run(
+        Trial(
             runtime_s=(400 / limit) ** 0.3 / nodes + comm * nodes,
             power_w=nodes * limit,
             telemetry=np.full((WINDOWS, 1), np.log(comm)),

@@ -1,13 +1,13 @@
 import pytest
 
 from tests.sim.helpers import CALM
-from tf_gym.companions.pareto.simulated import Job, find_job, run_job, simulated_problem
+from tf_gym.companions.pareto.simulated import Training, find_job, run_job, simulated_problem
 from tf_gym.scenario.gpus import GPUS
 from tf_gym.scenario.loading import load_scenario
 from tf_gym.scenario.models import MODELS
 
 QUIET = {"disturbances": CALM}
-JOB = Job("job", "gpt2", batches=8000)
+JOB = Training("job", "gpt2", batches=8000)
 
 
 def test_a_job_without_communication_scales_perfectly():
@@ -42,7 +42,7 @@ def test_a_trace_s_job_takes_its_recorded_time_at_its_own_size(tmp_path):
 
 
 def test_the_other_jobs_leave_out_the_job_s_own_model():
-    problem = simulated_problem(load_scenario(QUIET), Job("gpt2", "gpt2"), 0, [2], [300])
+    problem = simulated_problem(load_scenario(QUIET), Training("gpt2", "gpt2"), 0, [2], [300])
     others = [sweep.runs[0].runtime_s for sweep in problem.other_jobs()]
     assert len(others) == len(MODELS) - 2
     assert problem.measure(0).runtime_s not in others

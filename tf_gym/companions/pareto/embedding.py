@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tf_gym.companions.pareto.problem import Floats, Run, Sweep, log_costs
+from tf_gym.companions.pareto.problem import Floats, Sweep, Trial, log_costs
 
 WIDTH = 32
 HEADS = 4
@@ -112,7 +112,7 @@ class Encoder:
             prediction = self._network(*(part.unsqueeze(0) for part in inputs))
         return np.asarray(prediction[0], dtype=np.float64)
 
-    def _inputs(self, log_settings: Floats, runs: Sequence[Run]) -> tuple[Tensor, Tensor, Tensor]:
+    def _inputs(self, log_settings: Floats, runs: Sequence[Trial]) -> tuple[Tensor, Tensor, Tensor]:
         return (
             self._scale_settings(log_settings),
             torch.tensor(log_costs(runs), dtype=torch.float32),

@@ -17,7 +17,7 @@ MAX_CANDIDATES = 2048
 
 
 @dataclass(frozen=True)
-class Run:
+class Trial:
     """One measurement of a job.
 
     Attributes:
@@ -36,7 +36,7 @@ class Sweep:
     """Runs of one job, with the settings of each: shape (runs, knobs), all positive."""
 
     settings: Floats
-    runs: Sequence[Run]
+    runs: Sequence[Trial]
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,10 @@ class Problem:
     job: str
     knobs: tuple[str, ...]
     settings: Floats
-    measure: Callable[[int], Run]
+    measure: Callable[[int], Trial]
     other_jobs: Callable[[], Sequence[Sweep]]
 
-    def measure_all(self) -> list[Run]:
+    def measure_all(self) -> list[Trial]:
         """Runs every candidate, to judge a search afterwards."""
         return [self.measure(index) for index in range(len(self.settings))]
 
@@ -70,7 +70,7 @@ def check_candidates(count: int) -> None:
         )
 
 
-def log_costs(runs: Sequence[Run]) -> Floats:
+def log_costs(runs: Sequence[Trial]) -> Floats:
     """Returns log runtime and log power, shape (runs, 2).
 
     Both span orders of magnitude over node counts, so the search models and scores ratios.

@@ -6,7 +6,7 @@ import numpy as np
 
 from tf_gym.companions.pareto.embedding import Encoder
 from tf_gym.companions.pareto.methods import Method
-from tf_gym.companions.pareto.problem import Floats, Problem, Run, Sweep, log_costs
+from tf_gym.companions.pareto.problem import Floats, Problem, Sweep, Trial, log_costs
 from tf_gym.companions.pareto.surrogate import Surrogate, hypervolume_gain, single_cost_gain
 
 RANDOM_STARTS = 3
@@ -16,7 +16,7 @@ LOG_EDP_WEIGHTS = np.array([[2.0], [1.0]])
 
 def search(
     problem: Problem, method: Method, seed: int, encoder: Encoder | None = None
-) -> Iterator[tuple[int, Run]]:
+) -> Iterator[tuple[int, Trial]]:
     """Yields each candidate's index and its run, in the order chosen, until none is left.
 
     A candidate is run only when the next item is asked for, so the caller sets the budget.
@@ -32,7 +32,7 @@ def search(
         encoder = Encoder(problem.other_jobs(), seed)
     surrogate = Surrogate(problem.settings)
     tried: list[int] = []
-    runs: list[Run] = []
+    runs: list[Trial] = []
 
     def gains() -> Floats:
         costs = log_costs(runs)

@@ -7,7 +7,14 @@ from itertools import product
 
 import numpy as np
 
-from tf_gym.companions.pareto.problem import WINDOWS, Floats, Problem, Run, Sweep, check_candidates
+from tf_gym.companions.pareto.problem import (
+    WINDOWS,
+    Floats,
+    Problem,
+    Sweep,
+    Trial,
+    check_candidates,
+)
 from tf_gym.importers.trace import read_trace
 from tf_gym.scenario.catalogues import models_of
 from tf_gym.scenario.models import MODELS
@@ -25,7 +32,7 @@ RUNS_PER_OTHER_JOB = 48
 
 
 @dataclass(frozen=True)
-class Job:
+class Training:
     """A fixed amount of training. Each GPU keeps its batch size, so more GPUs need fewer steps.
 
     Attributes:
@@ -41,7 +48,7 @@ class Job:
     demand_w: float = math.nan
 
 
-def find_job(scenario: Scenario, name: str | None) -> Job:
+def find_job(scenario: Scenario, name: str | None) -> Training:
     """A model of the catalogue or, if the scenario has a trace, the job with that id.
 
     Without a name, a trace gives its job with the most GPU time among those that fit.
@@ -51,7 +58,7 @@ def find_job(scenario: Scenario, name: str | None) -> Job:
         name = DEFAULT_MODEL if name is None else name
         if name not in models:
             raise unknown("model", name, models)
-        return Job(name, name)
+        return Training(name, name)
     trace = read_trace(scenario.workload.trace)
     jobs = trace_jobs(trace, scenario)
     if name is not None:
@@ -62,12 +69,13 @@ def find_job(scenario: Scenario, name: str | None) -> Job:
     job = jobs[np.argmax(jobs["gpus"] * jobs["duration_s"])]
     model, gpus = list(models)[job["model"]], int(job["gpus"])
     batches = gpus * float(job["duration_s"]) / _ideal_iteration_s(scenario, model, gpus)
-    return Job(f"{trace.job_id[job['job_id']]} ({model})", model, batches, float(job["demand_w"]))
+    label = f"{trace.job_id[job['job_id']]} ({model})"
+    return Training(label, model, batches, float(job["demand_w"]))
 
 
 def simulated_problem(
     scenario: Scenario,
-    job: Job,
+    job: Training,
     seed: int = 0,
     nodes: Sequence[float] = (),
     limits_w: Sequence[float] = (),
@@ -86,11 +94,12 @@ def simulated_problem(
     def other_jobs() -> list[Sweep]:
         rng = np.random.default_rng(seed)
         sweeps = []
-        for model in (
-            model for model in (*MODELS, *scenario.models) if model not in (job.model, "serving")
-        ):
+        for model in (*MODELS, *scenario.models):
+            if model in (job.model, "serving"):
+                continue
             sample = rng.permutation(settings)[:RUNS_PER_OTHER_JOB]
-            runs = [run_job(scenario, Job(model, model), *setting, seed=seed) for setting in sample]
+            other = Training(model, model)
+            runs = [run_job(scenario, other, *setting, seed=seed) for setting in sample]
             sweeps.append(Sweep(sample, runs))
         return sweeps
 
@@ -103,7 +112,9 @@ def simulated_problem(
     )
 
 
-def run_job(scenario: Scenario, job: Job, nodes: float, limit_w: float, *, seed: int = 0) -> Run:
+def run_job(
+    scenario: Scenario, job: Training, nodes: float, limit_w: float, *, seed: int = 0
+) -> Trial:
     """Samples `job` on whole nodes and extends its pace to all of its work.
 
     Its power is that of its GPUs, plus its share by GPU count of the hosts and switches. Its
@@ -129,7 +140,7 @@ def run_job(scenario: Scenario, job: Job, nodes: float, limit_w: float, *, seed:
     gpu_w = power_w / gpus
     telemetry = [np.log(gpu_w), gpu_w / limit_w, waiting, np.log(gpus / batches_per_s)]
     shared_w = simulator.world.head["fixed_w"] * gpus / scenario.cluster.gpus
-    return Run(
+    return Trial(
         runtime_s=float(job.batches / batches_per_s.mean()),
         power_w=float(power_w.mean() * simulator.world.head["wall_factor"] + shared_w),
         telemetry=np.column_stack(telemetry),

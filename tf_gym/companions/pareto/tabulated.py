@@ -7,7 +7,7 @@ from collections import defaultdict
 import numpy as np
 
 from tf_gym.companions.pareto.measurements import Measurements
-from tf_gym.companions.pareto.problem import Problem, Run, Sweep, check_candidates
+from tf_gym.companions.pareto.problem import Problem, Sweep, Trial, check_candidates
 from tf_gym.importers.layout import simplify
 from tf_gym.support.errors import InputError, unknown
 
@@ -67,5 +67,5 @@ def _sweep(table: Measurements, rows: list[int]) -> Sweep:
     settings, power_w = table.settings[rows], table.power_w[rows]
     nodes = settings[:, [table.knobs.index("nodes")]] if "nodes" in table.knobs else 1.0
     telemetry = np.log(power_w / nodes)[..., None]
-    runs = map(Run, table.runtime_s[rows].tolist(), power_w.mean(axis=1).tolist(), telemetry)
+    runs = map(Trial, table.runtime_s[rows].tolist(), power_w.mean(axis=1).tolist(), telemetry)
     return Sweep(settings, list(runs))
