@@ -186,7 +186,7 @@ def test_a_config_may_have_keys_in_any_case_and_a_seed_may_be_numpys(tmp_path):
     assert (result["trained_steps"], result["seed"]) == (192, 3)
 
 
-@pytest.mark.parametrize("line", ["hold_steps = 3", "power_noise = 0.1", "inputs.frames = 2"])
+@pytest.mark.parametrize("line", ["hold_steps = 3", "power_noise = 0.1", "inputs.frames = 1"])
 def test_a_setting_of_paired_trials_names_the_upgrade_step(line, tmp_path):
     (tmp_path / "old.toml").write_text(f"{line}\n")
     with pytest.raises(ValueError, match=rf"has no {line[:6]}.*agents/ppo.toml"):

@@ -66,7 +66,7 @@ _VARIATIONS = (
 # What only the PPO of releases before SB3's had, which learned from paired trials.
 _GONE = (
     *("hold_steps", "settling_steps", "scored_steps", "power_steps", "logit_noise", "power_noise"),
-    *("power_share", "exploration_bonus", "neighbour_weight"),
+    *("power_share", "exploration_bonus", "neighbour_weight", "inputs"),
 )
 
 
@@ -159,13 +159,9 @@ class PpoSettings(TrainingSettings):
     @model_validator(mode="before")
     @classmethod
     def _not_for_paired_trials(cls, values: Mapping[str, Any]) -> Any:
-        gone = [key for key in _GONE if key in values]
-        # Rows hold just the default inputs, so a file may go on asking for those.
-        if Inputs.parse(values.get("inputs", {}), "inputs") != Inputs():
-            gone.append("inputs")
-        if gone:
+        if gone := [key for key in _GONE if key in values]:
             raise ValueError(
                 f"`ppo` is now Stable-Baselines3's PPO, which has no {', '.join(gone)}. Remove "
                 "what it lacks, or start again from agents/ppo.toml, which explains its settings."
             )
-        return {key: value for key, value in values.items() if key != "inputs"}
+        return values
