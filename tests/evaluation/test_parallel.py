@@ -13,13 +13,10 @@ from tf_gym.support.errors import InputError
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-def test_results_are_in_task_order_and_progress_reaches_one(workers):
-    shares, offset = [], 10
-    results = run_tasks(
-        lambda n: time.sleep(0.2 * (n == 0)) or n + offset, range(4), workers, None, shares.append
-    )
+def test_results_are_in_task_order(workers):
+    offset = 10
+    results = run_tasks(lambda n: time.sleep(0.2 * (n == 0)) or n + offset, range(4), workers)
     assert results == [10, 11, 12, 13]
-    assert shares == [0.25, 0.5, 0.75, 1.0]
 
 
 def test_warm_up_comes_before_the_workers(tmp_path):

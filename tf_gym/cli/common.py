@@ -20,6 +20,7 @@ from tf_gym.scenario.loading import load_scenario, parse_assignments
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.support.errors import InputError
 from tf_gym.support.references import resolve
+from tf_gym.support.text import one_line
 
 ScenarioOption = Annotated[
     str | None,
@@ -42,6 +43,10 @@ PlacementOption = Annotated[
         help="tiresias, hived, whole-nodes, compacting, for a trace recorded, or module:function. "
         "[default: the id's own]",
     ),
+]
+ControllerOption = Annotated[
+    str | None,
+    typer.Option(help="A name, a run folder or module:factory. [default: dl-amcc, or the id's]"),
 ]
 EngineOption = Annotated[
     str | None, typer.Option("--engine", help="exact, or averaged, which is faster.")
@@ -67,6 +72,7 @@ EnvOption = Annotated[
         help=f"{', '.join(REGISTERED)} or module:id. Each has its own defaults.",
     ),
 ]
+MarkdownOption = Annotated[bool, typer.Option("--markdown", help="Print the table as Markdown.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document, nothing else.")]
 IntoOption = Annotated[
     Path | None, typer.Option("--into", help="Add the result to this scenario file.")
@@ -92,13 +98,16 @@ def scenario_from(name: str | None, trace: Path | None, assignments: list[str] |
 
 
 def scenario_of_id(
-    env: str | None, name: str | None, trace: Path | None, assignments: list[str] | None
+    env: str | None,
+    name: str | None,
+    trace: Path | None,
+    assignments: list[str] | None,
+    engine: str | None = None,
 ) -> Scenario:
-    """`scenario_from` under `--env`. With no name, it starts from that id's preset."""
+    """`scenario_from` under `--env` and `--engine`. With no name, it is that id's preset."""
     entry = entry_of(env)
-    return entry.load_scenario(
-        scenario_from(entry.scenario if name is None else name, trace, assignments)
-    )
+    given = scenario_from(entry.scenario if name is None else name, trace, assignments)
+    return entry.load_scenario(given, engine=engine)
 
 
 def split_names(text: str, option: str) -> list[str]:
@@ -111,17 +120,12 @@ def split_names(text: str, option: str) -> list[str]:
 
 def plain(value: object) -> Text:
     """Text that the terminal shows as it is: no markup, and control characters spelt out."""
-    return Text("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(value)))
+    return Text("\n".join(map(one_line, str(value).split("\n"))))
 
 
 def say(message: str, *, err: bool = False) -> None:
     """Prints a line of plain text."""
     Console(stderr=err, soft_wrap=True).print(plain(message))
-
-
-def log(message: str) -> None:
-    """`say` on standard error."""
-    say(message, err=True)
 
 
 def as_json(document: Mapping[str, Any]) -> str:

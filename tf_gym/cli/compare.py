@@ -51,9 +51,7 @@ def compare(
     ray: common.RayOption = None,
     as_json: common.JsonOption = False,
     allow_pickle: common.PickleOption = False,
-    markdown: Annotated[
-        bool, typer.Option("--markdown", help="Print the table as Markdown.")
-    ] = False,
+    markdown: common.MarkdownOption = False,
     latex: Annotated[bool, typer.Option("--latex", help="Print the table as LaTeX.")] = False,
     engine: common.EngineOption = None,
     env: common.EnvOption = None,
@@ -98,7 +96,8 @@ def compare(
         raise
     rows = table.to_dict("records")
     about = {key: value for key, value in table.attrs.items() if not key.startswith("per_")}
-    header, lines = _cells(rows, entry_of(env).columns, settings.control.max_slowdown is not None)
+    entry = entry_of(env)
+    header, lines = _cells(rows, entry.columns, settings.control.max_slowdown is not None)
     if as_json:
         common.print_json({**about, "rows": rows})
         return
@@ -106,7 +105,9 @@ def compare(
         print((as_markdown if markdown else as_latex)(header, lines))
     else:
         common.print_table(header, lines)
-    common.say(_footnote(rows, about, logdir or folder.parent), err=markdown or latex)
+    common.say(
+        _footnote(rows, about, entry.baseline, logdir or folder.parent), err=markdown or latex
+    )
 
 
 def parse_controllers(text: str) -> dict[str, list[str]]:
@@ -141,10 +142,10 @@ def _cell(value: Any) -> str:
     return value if isinstance(value, str) else f"{value:.3f}"
 
 
-def _footnote(rows: list[dict[str, Any]], about: dict[str, Any], board: Path) -> str:
+def _footnote(rows: list[dict[str, Any]], about: dict[str, Any], kept: str, board: Path) -> str:
     placed = ""
     if first := rows[0].get("placement"):
-        placed = f" under the same placement; 'vs first' is EDP against static under {first}"
+        placed = f" under the same placement; 'vs first' is EDP against {kept} under {first}"
     return (
         f"Lower EDP is better. Ratios are against {about['baseline']}{placed}.\n"
         f"Split: {about['split']}. Episodes: {about['episodes']:,}. "

@@ -7,16 +7,10 @@ import typer
 
 from tf_gym.cli import common
 from tf_gym.ids.registry import entry_of
-from tf_gym.scenario.loading import on_engine
 
 
 def dataset(
-    controller: Annotated[
-        str | None,
-        typer.Option(
-            help="A name, a run folder or module:factory. [default: dl-amcc, or the id's]"
-        ),
-    ] = None,
+    controller: common.ControllerOption = None,
     scenario: common.ScenarioOption = None,
     trace: common.TraceOption = None,
     assignments: common.SetOption = None,
@@ -42,7 +36,7 @@ def dataset(
 
     entry = entry_of(env_id)
     controller, placement = controller or entry.featured, entry.placement(placement)
-    settings = on_engine(common.scenario_of_id(env_id, scenario, trace, assignments), engine)
+    settings = common.scenario_of_id(env_id, scenario, trace, assignments, engine)
     source = Source(entry.id, settings, placement, split)
     env, numbers = gym.make(entry.id, **source.arguments()), episode_numbers(episodes, seed)
     name = name or f"thunderfield/{run_name(Path(controller).name)}-v0"

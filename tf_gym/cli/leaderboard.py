@@ -26,9 +26,7 @@ def leaderboard(
     workers: common.WorkersOption = 1,
     ray: common.RayOption = None,
     allow_pickle: common.PickleOption = False,
-    markdown: Annotated[
-        bool, typer.Option("--markdown", help="Print the table as Markdown.")
-    ] = False,
+    markdown: common.MarkdownOption = False,
     as_json: common.JsonOption = False,
     env: common.EnvOption = "ThunderfieldSite-v0",
     out: Annotated[

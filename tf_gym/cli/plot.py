@@ -8,7 +8,6 @@ import typer
 
 from tf_gym.cli import common
 from tf_gym.ids.registry import entry_of, make_env
-from tf_gym.scenario.loading import on_engine
 from tf_gym.support.errors import InputError
 from tf_gym.support.files import refuse_overwrite, write_bytes
 from tf_gym.support.references import resolve
@@ -21,12 +20,7 @@ def plot(
     trace: common.TraceOption = None,
     assignments: common.SetOption = None,
     placement: common.PlacementOption = None,
-    controller: Annotated[
-        str | None,
-        typer.Option(
-            help="A name, a run folder or module:factory. [default: dl-amcc, or the id's]"
-        ),
-    ] = None,
+    controller: common.ControllerOption = None,
     episode: Annotated[int, typer.Option(min=0, help="Its number, as in episodes.csv.")] = 0,
     split: Annotated[str, typer.Option(help="test, val or train.")] = "test",
     out: Annotated[Path, typer.Option(help="A .png, .svg or .pdf file.")] = Path("episode.png"),
@@ -45,7 +39,7 @@ def plot(
         refuse_overwrite(out, "Choose another --out, or pass --overwrite.")
     entry = entry_of(env_id)
     controller, placement = controller or entry.featured, entry.placement(placement)
-    settings = on_engine(common.scenario_of_id(env_id, scenario, trace, assignments), engine)
+    settings = common.scenario_of_id(env_id, scenario, trace, assignments, engine)
     source = Source(entry.id, settings, placement, split)
     env = make_env(entry.id, **source.arguments())
     where = Path(scenario or entry.scenario).name + (

@@ -80,5 +80,5 @@ def train(
             f"Trained for {result['trained_steps']:,} steps. EDP against {entry.baseline} on a few "
             f"val episodes: {result['val_edp_ratio']:.3f}.\n"
             f"Compare it with: tf-gym compare --controllers {rows}"
-            + (f" --env {entry.id}" if entry is not entry_of(None) else "")
+            + (f" --env {entry.id}" if env else "")
         )

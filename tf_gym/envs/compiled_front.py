@@ -1,7 +1,8 @@
 """What the single and vector fronts of a compiled task share."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,15 @@ class CompiledFront(SimulatedView, Front):
     def last_telemetry(self) -> np.ndarray:
         """The reading behind each environment's last observation, (envs, bytes)."""
         return self._simulation.readings()
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        if not self._simulation.lock.acquire(False):
+            raise arguments.in_use()
+        try:
+            yield
+        finally:
+            self._simulation.lock.release()
 
     def _draw(self, index: int) -> Any:
         if self.render_mode is None:

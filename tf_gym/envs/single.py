@@ -84,20 +84,15 @@ class ThunderfieldEnv(CompiledFront, gym.Env[np.ndarray, np.ndarray]):
         chosen = arguments.checked_options(options, "episode").get("episode")
         chosen = arguments.checked_number(chosen, "episode option")
         batch = self._simulation
-        if not batch.lock.acquire(False):
-            raise arguments.in_use()
-        try:
+        with self._alone():
             super().reset(seed=seed)
             episode = arguments.pick_episode(self.np_random, chosen)
             self._actions_left = batch.load(0, episode)
             self.resets, self._past = self.resets + 1, None
             obs = np.empty(self._obs_size, _FLOAT32)
             batch.play(batch.rows, np.zeros(0, _FLOAT32), obs, self._info, _TAKEN, 0, 1)
-            return pick(batch.present(obs[None]), 0), dict(
-                zip(self._keys, self._info, strict=False)
-            )
-        finally:
-            batch.lock.release()
+            info: dict[str, float] = dict(zip(self._keys, self._info, strict=False))
+            return pick(batch.present(obs[None]), 0), info
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, float]]:
         """Takes one action. One that is misshapen or not finite raises and changes nothing."""

@@ -2,8 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -141,15 +140,6 @@ class ThunderfieldVectorEnv(CompiledFront, VectorEnv):
         if self.render_mode is None:
             return None
         return tuple(self._draw(i) for i in range(self.num_envs))
-
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
-        if not self._simulation.lock.acquire(False):
-            raise arguments.in_use()
-        try:
-            yield
-        finally:
-            self._simulation.lock.release()
 
     def _load(
         self,

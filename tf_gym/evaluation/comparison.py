@@ -169,7 +169,7 @@ class _Scores:
     def _row(self, key: Pair, table: np.ndarray, runs: dict[str, int]) -> dict[str, Any]:
         references = self.tables[key[0], self._baseline], self.tables[self._first]
         row = keyed(key) | summarize(table, *references, self._entry) | runs
-        if "worst_job_slowdown" in (table.dtype.names or ()):
+        if "worst_job_slowdown" in self._entry.columns:
             over = table["worst_job_slowdown"] > self._max_slowdown
             row["over_budget_share"] = float(over.mean())
         return row

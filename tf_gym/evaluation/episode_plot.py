@@ -51,7 +51,7 @@ def record_pair(
             "cells in a plot. Lower control.episode_steps."
         )
     recorder = _Recorder(env, lambda done: on_progress(done / (2 * steps)))
-    for player in (load_controller("static", env), controller):
+    for player in (load_controller(view.description.entry.baseline, env), controller):
         play_episodes(recorder, player, [episode])
     without, ours = (
         {name: np.array([row[name] for row in rows]) for name in rows[0]}

@@ -9,7 +9,7 @@ from tf_gym.replays.energy import piece_runs
 from tf_gym.replays.jobs import Chosen
 from tf_gym.replays.ledger import Ledger, gpu_figure_by_node
 from tf_gym.scenario.scenario import Scenario
-from tf_gym.scheduling.history import History
+from tf_gym.scheduling.timeline import History
 
 FORMAT_VERSION = 1
 # A script that splits at commas reads the first six. A later version adds columns at the end.

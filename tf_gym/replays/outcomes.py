@@ -10,7 +10,7 @@ from tf_gym.replays.ledger import gpu_figure_by_node
 from tf_gym.replays.limits import Limits
 from tf_gym.replays.meter import Reading
 from tf_gym.scenario.scenario import Scenario
-from tf_gym.scheduling.history import History
+from tf_gym.scheduling.timeline import History
 
 
 class Outcome(NamedTuple):
