@@ -69,10 +69,11 @@ def test_the_readmes_recipe_runs(capsys):
 
 
 def test_an_id_is_one_folder_and_one_line(cli):
-    task, entry, line = blocks("docs/architecture.md")[:3]
+    task, entry, line, calm = blocks("docs/architecture.md")[:4]
     Path("frugal").mkdir()
-    for name, text in ("frugal/task.py", task), ("frugal/__init__.py", entry), ("line.py", line):
-        Path(name).write_text(text)
+    for name, text in ("task.py", task), ("__init__.py", entry), ("calm.py", calm):
+        Path("frugal", name).write_text(text)
+    Path("line.py").write_text(line)
     (commands,) = blocks("docs/architecture.md", "sh")
     try:
         trained, compared, plotted = (
@@ -88,7 +89,8 @@ def test_an_id_is_one_folder_and_one_line(cli):
         gym.registry.pop("Frugal-v0", None)
     assert trained["trained_steps"] >= 2000
     assert json.loads(Path("runs/frugal/controller.json").read_text())["environment"] == "Frugal-v0"
-    assert [row["controller"] for row in compared["rows"]] == ["pid", "runs/frugal"] * 2
+    assert [row["controller"] for row in compared["rows"]] == ["calm", "runs/frugal"] * 2
+    assert compared["rows"][0]["energy_per_work_ratio"] < 1
     assert Path(plotted["out"]).is_file()
     assert newest["headroom"] == pytest.approx(
         (newest["limit"] - newest["power"]).clip(0), abs=1e-6
@@ -97,7 +99,7 @@ def test_an_id_is_one_folder_and_one_line(cli):
 
 
 def test_an_engine_and_a_scheduler_can_be_added(monkeypatch):
-    engine, front, scheduler = blocks("docs/architecture.md")[3:]
+    engine, front, scheduler = blocks("docs/architecture.md")[4:]
     Path("roomy.py").write_text(engine)
     monkeypatch.setitem(SCHEDULERS, "lifo", None)
     exec(front + scheduler, names := {})
