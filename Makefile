@@ -10,7 +10,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint $(CONSTRAINTS) --editable
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
 
-.PHONY: schedule train compare site test lint
+.PHONY: schedule train compare site docs test lint
 
 # A short run of SB3's PPO. `tf-gym train ppo` is the whole recipe of the shipped weights.
 train: $(VENV)/installed
@@ -39,6 +39,11 @@ site: $(VENV)/installed
 		--feed-kw 22 --site-cap event.csv \
 		--report report.html --jobs-out who-pays.csv --power-out power.csv $(ARGS); \
 	echo "Open $$folder/report.html"
+
+# The manual as a site, in build/docs. A broken link fails it.
+docs: $(VENV)/installed-dev
+	$(BIN)/mkdocs build $(ARGS)
+	@echo "Open build/docs/index.html. Its search needs a server: $(BIN)/mkdocs serve"
 
 test: $(VENV)/installed-dev
 	$(BIN)/python -m tests.compile_kernels
