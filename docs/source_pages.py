@@ -1,4 +1,4 @@
-"""A MkDocs hook that gives a page to each file or folder of the repository that the manual links to.
+"""A MkDocs hook that gives a page to each file or folder of the repository that a page links to.
 
 A link such as `../agents/ppo.toml` works in the repository, but leaves the folder that the site is
 built from. Here it is pointed at a page that shows the file, so the site needs no hosted copy.

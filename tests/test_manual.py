@@ -1,10 +1,13 @@
 """Runs the manual's examples as they are printed."""
 
+import importlib
 import json
 import re
 import runpy
 import shlex
+import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import gymnasium as gym
@@ -12,10 +15,23 @@ import pytest
 from mypy import api as mypy
 
 import tf_gym
+from tests.tiny import tiny
 from tf_gym.ids.registry import REGISTERED
 from tf_gym.replays.schedulers import SCHEDULERS
 
 ROOT = Path(__file__).parents[1]
+FEW_EPISODES = {"episodes": 2}
+# The last value of an option wins.
+TINY_OPTIONS = {
+    "compare": "--episodes 2 --workers 1",
+    "leaderboard": "--episodes 2",
+    "plot": "--scenario small",
+    "agents/train_sb3_ppo.py": "--scenario small --steps 2000",
+    "agents/train_scheduler.py": "--steps 100 --episodes 1",
+}
+# CI itself installs the package and runs three of these. tests/importers/test_guide.py runs the
+# commands of `make site`, which are those of the operators' tutorial.
+RUN_ELSEWHERE = {"pip install .", "make lint", "make docs", "make test", "make site"}
 
 
 def blocks(page, language="python"):
@@ -27,6 +43,47 @@ def blocks(page, language="python"):
 def scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
+
+
+@pytest.fixture
+def follow(cli, capsys, monkeypatch):
+    """Runs a page's programs and commands in order, at a tiny size. Returns what they print."""
+    compare = tf_gym.compare
+    monkeypatch.setitem(
+        vars(tf_gym), "compare", lambda *rows, **options: compare(*rows, **options | FEW_EPISODES)
+    )
+
+    def run(program, *args):
+        if program == "tf-gym":
+            result = cli(*args, *TINY_OPTIONS.get(args[0], "").split())
+            assert result.code == 0, result.err
+            print(result.out)
+        elif program == "python":
+            monkeypatch.setattr(sys, "argv", [*args, *TINY_OPTIONS[args[0]].split()])
+            runpy.run_path(str(ROOT / args[0]), run_name="__main__")
+        elif program == "tensorboard":
+            assert list(Path(args[-1]).rglob("events.out.*"))
+        elif " ".join([program, *args]) not in RUN_ELSEWHERE:
+            assert program == "make", f"No test runs {program}."
+            dry = ["make", "-nsC", ROOT, "-o", ".venv/installed", "VENV=.venv", "ARGS=", *args]
+            recipe = subprocess.check_output(dry, text=True).replace(".venv/bin/", "")
+            run(*shlex.split(recipe.replace("\\\n", "")))
+
+    def follow_page(page):
+        names, printed = {"__name__": "__main__"}, ""
+        for language, block in re.findall(r"(?s)```(\w+)\n(.*?)```", (ROOT / page).read_text()):
+            if language == "python":
+                exec(tiny(block), names)
+                printed += capsys.readouterr().out
+            elif language == "sh":
+                for line in block.replace("\\\n", "").splitlines():
+                    run(*shlex.split(line, comments=True))
+                    printed += capsys.readouterr().out
+        return printed
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The episodes come from only")
+        yield follow_page
 
 
 def test_each_own_idea_runs_in_workers_and_gives_the_serial_figures(monkeypatch):
@@ -57,15 +114,33 @@ def test_the_environments_examples_run():
     pytest.importorskip("torch_geometric")
     exec("\n".join(blocks("docs/environment.md")), names := {})
     assert names["now"]["node"].x.shape[0] == names["fabric"]["node"].x.shape[0] == 8
+    exec("\n".join(blocks("docs/site.md")), names)
+    assert 0 < names["info"]["site_power_w"] <= names["info"]["site_cap_w"]
 
 
-def test_the_readmes_recipe_runs(capsys):
-    recipe = blocks("README.md")[0]
-    shorter = recipe.replace("200_000", "1500").replace('"tuned"}', '"tuned"}, episodes=10')
-    assert len(shorter) > len(recipe)
-    exec(shorter, {})
-    assert "mine" in capsys.readouterr().out
+def test_the_readmes_programs_and_commands_run(follow):
+    assert "mine" in follow("README.md")
     assert list(Path("runs/baselines").glob("all-rack-*"))
+
+
+def test_the_tutorial_leads_from_a_first_step_to_the_leaderboard(follow):
+    printed = follow("docs/tutorial.md")
+    assert printed.startswith("-1.0\n")
+    by_rack, half_power = map(float, re.findall(r"(?:by rack|half power): (.*)", printed))
+    assert by_rack < 1 < half_power
+    mine = json.loads(Path("result.json").read_text())["rows"][-1]
+    assert (mine["controller"], mine["runs"]) == ("mine", 3)
+    assert mine["rank"]
+
+
+def test_the_api_page_has_every_public_name():
+    public = {
+        f"{module}.{name}"
+        for module in ("tf_gym", "tf_gym.sb3", "tf_gym.runtime")
+        for name in importlib.import_module(module).__all__
+    }
+    shown = re.findall(r"^::: (.*)", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+    assert set(shown) == public - {"tf_gym.__version__"}
 
 
 def test_an_id_is_one_folder_and_one_line(cli):
@@ -135,7 +210,6 @@ def test_mypy_rejects_a_misspelt_field_in_a_kernel(monkeypatch):
 @pytest.mark.parametrize(
     ("script", "options", "row"),
     [
-        ("train_sb3_ppo", ["--steps", "6000"], " new "),
         ("train_sb3_ppo", ["--steps", "2000", "--algo", "a2c"], " new "),
         ("train_lagrangian", ["--steps", "6000"], " new "),
         ("plan_with_forks", [], " planner "),
