@@ -27,7 +27,7 @@ TINY_OPTIONS = {
     "leaderboard": "--episodes 2",
     "plot": "--scenario small",
     "agents/train_sb3_ppo.py": "--scenario small --steps 2000",
-    "agents/train_scheduler.py": "--steps 100 --episodes 1",
+    "agents/train_scheduler.py": "--steps 4096 --episodes 1",
 }
 # CI itself installs the package and runs three of these. tests/importers/test_guide.py runs the
 # commands of `make site`, which are those of the operators' tutorial.
