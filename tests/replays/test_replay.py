@@ -103,17 +103,17 @@ def test_contention_lengthens_jobs(rows, trace):
 def test_control_gets_a_power_only_row_and_savings_under_each_guess(rows):
     args = "--jobs", 40, "--schedulers", "tiresias", *sets("workload.max_duration_s=60")
     table = rows(*args)
-    assert [name for _, name in table] == ["static", "tuned", "power-only"]
-    static, tuned, power_only = table.values()
+    assert [name for _, name in table] == ["static", "planner", "power-only"]
+    static, planned, power_only = table.values()
     assert (static["kwh_saved"], static["slowdown_p99"], static["edp_ratio"]) == (0, 1, 1)
-    assert tuned["kwh_saved"] == pytest.approx(
-        (static["job_energy_j"] - tuned["job_energy_j"]) / 3.6e6
+    assert planned["kwh_saved"] == pytest.approx(
+        (static["job_energy_j"] - planned["job_energy_j"]) / 3.6e6
     )
-    assert tuned["kwh_saved_low"] <= tuned["kwh_saved"] <= tuned["kwh_saved_high"]
-    assert static["energy_j"] != power_only["energy_j"] != tuned["energy_j"]
-    assert tuned["kwh_saved_low_communication"] != tuned["kwh_saved_high_communication"]
-    quick = rows(*args, "--no-guesses", "--workers", 2)["tiresias", "tuned"]
-    assert quick["energy_j"] == tuned["energy_j"]
+    assert planned["kwh_saved_low"] <= planned["kwh_saved"] <= planned["kwh_saved_high"]
+    assert static["energy_j"] != power_only["energy_j"] != planned["energy_j"]
+    assert planned["kwh_saved_low_communication"] != planned["kwh_saved_high_communication"]
+    quick = rows(*args, "--no-guesses", "--workers", 2)["tiresias", "planner"]
+    assert quick["energy_j"] == planned["energy_j"]
     assert quick["kwh_saved_low_communication"] is quick["kwh_saved_low"] is None
 
 

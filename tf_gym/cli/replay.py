@@ -44,7 +44,7 @@ def replay(
         str | None,
         typer.Option(
             help="Separated by commas. static always gets a row, and power-only does beside any "
-            "other.  [default: static,tuned; with --nominal, static]"
+            "other.  [default: static,planner; with --nominal, static]"
         ),
     ] = None,
     nominal: Annotated[

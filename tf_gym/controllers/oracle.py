@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tf_gym.controllers.planner import Planner, layout
 from tf_gym.controllers.planning.budget import aim_for, is_accepted, plan_within
 from tf_gym.controllers.planning.search import Search
+from tf_gym.controllers.simulator_reader import SimulatorReader, layout
 from tf_gym.sim.state import World
 
 # A job's slowdown takes longer rollouts to judge than the cluster's EDP does.
@@ -48,7 +48,7 @@ class _Memory:
     accounts: dict[int, _Account] = field(default_factory=dict)
 
 
-class Oracle(Planner):
+class Oracle(SimulatorReader):
     """Plans again whenever a disturbance or a job comes or goes.
 
     The forecast proposes an action, and rollouts on copies of the simulator decide whether it

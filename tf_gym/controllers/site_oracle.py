@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tf_gym.controllers.planner import Planner, layout
 from tf_gym.controllers.planning.budget import budgets_from_lag
 from tf_gym.controllers.planning.search import Search
+from tf_gym.controllers.simulator_reader import SimulatorReader, layout
 from tf_gym.sim.state import World
 
 # A plan stands until some job's budget has moved this far.
@@ -23,7 +23,7 @@ class _Plan(NamedTuple):
     action: np.ndarray
 
 
-class SiteOracle(Planner):
+class SiteOracle(SimulatorReader):
     """Plans again whenever a disturbance, a job, the cap or a job's budget changes.
 
     It sees the simulator's hidden present, but not its future. It is no proven optimum.
@@ -35,9 +35,7 @@ class SiteOracle(Planner):
 
     def __init__(self, env: Any, sweeps: int = 2) -> None:
         super().__init__(env)
-        self._search = Search(
-            self._simulation.world(0), True, 1, self.description.task.NODE_ACTIONS
-        )
+        self._search = Search(self._simulation.world(0), True, 1, self.description.entry)
         self._sweeps = sweeps
         self._plans: dict[int, _Plan] = {}
 

@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from tf_gym.controllers.planner import Planner, layout
 from tf_gym.controllers.planning.budget import aim_for, plan_within
 from tf_gym.controllers.planning.search import Search
+from tf_gym.controllers.simulator_reader import SimulatorReader, layout
 from tf_gym.sim.state import World
 
 _CHECK_S = 120.0
 
 
-class Tuned(Planner):
+class Tuned(SimulatorReader):
     """Plans with every lever for average conditions, and holds them while the same jobs run.
 
     When a job starts or ends, or a site's cap moves, all jobs are planned again, which is generous
@@ -28,9 +28,7 @@ class Tuned(Planner):
 
     def __init__(self, env: Any, patterns: int = 8, sweeps: int = 2) -> None:
         super().__init__(env)
-        self._search = Search(
-            self._simulation.world(0), False, patterns, self.description.task.NODE_ACTIONS
-        )
+        self._search = Search(self._simulation.world(0), False, patterns, self.description.entry)
         self._rollouts = self._rollouts_of(_CHECK_S, 2)
         self._sweeps = sweeps
         self._plans: dict[int, tuple[object, np.ndarray]] = {}

@@ -17,11 +17,11 @@ from tf_gym.replays.jobs import Chosen
 from tf_gym.replays.meter import Calendar
 from tf_gym.replays.outcomes import Outcome
 from tf_gym.replays.pauses import feed_caps_for, least_draw
-from tf_gym.replays.plans import Case, Plan
+from tf_gym.replays.plans import PLANNER, Case, Plan
 from tf_gym.replays.results import Replay
 from tf_gym.replays.rules import rules_by_job, unused_rules
 from tf_gym.replays.runs import Report, Runner, clipped_cap_w, part_of
-from tf_gym.replays.shortcuts import Shortcuts, choose_shortcuts
+from tf_gym.replays.shortcuts import MOST_STEPS_PLANNED, Shortcuts, choose_shortcuts
 from tf_gym.replays.site_cap import site_caps
 from tf_gym.scenario.loading import on_engine
 from tf_gym.scenario.scenario import Scenario
@@ -73,7 +73,9 @@ def run_plan(
     stepping = _check_controllers(setup, plan)
     shortcuts = Shortcuts(scenario.control.engine)
     if plan.shortcuts:
-        shortcuts = choose_shortcuts(setup, stepping)
+        shortcuts = choose_shortcuts(setup, stepping)._replace(
+            plans_at_launch=_plans_at_launch(setup, plan)
+        )
     guesses = guesses_to_run(chosen.jobs) if plan.guesses and plan.has_control else []
     if guesses and shortcuts.range_jobs:
         guesses.insert(0, AS_ASSUMED)
@@ -175,11 +177,23 @@ def _compile(runner: Runner, cases: list[Case]) -> None:
             runner._replace(setup=setup).run(case)
 
 
+def _plans_at_launch(setup: Setup, plan: Plan) -> bool:
+    """Whether some row has `planner`, in a replay too long for it to plan at every step."""
+    span_s = (setup.jobs["submit_s"] + setup.jobs["duration_s"]).max()
+    is_long = span_s > MOST_STEPS_PLANNED * setup.scenario.control.step_s
+    names = (plan.name_of(case.controller) for case in plan.cases(setup.scenario))
+    return bool(plan.shortcuts and is_long and PLANNER in names)
+
+
 def _check_controllers(setup: Setup, plan: Plan) -> bool:
     """Fails on a controller that does not load, before any work. Returns if one acts each step."""
     names = [name for name in plan.controllers if name != STATIC]
+    shortcuts = Shortcuts(
+        setup.scenario.control.engine, plans_at_launch=_plans_at_launch(setup, plan)
+    )
     built = {
-        name: plan.controller(name, ReplayedCluster(setup.scenario, env=plan.env)) for name in names
+        name: plan.controller(name, ReplayedCluster(setup.scenario, env=plan.env), shortcuts)
+        for name in names
     }
     stepping = [name for name in names if not getattr(built[name], "acts_only_at_launch", False)]
     span_s = (setup.jobs["submit_s"] + setup.jobs["duration_s"]).max()

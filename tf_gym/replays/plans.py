@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from tf_gym.controllers.loading import load_controller
+from tf_gym.controllers.planner import LaunchPlanner
 from tf_gym.envs.replayed import ReplayedCluster
 from tf_gym.evaluation.request import STATIC, by_label, by_name
 from tf_gym.ids.registry import entry_of
@@ -12,10 +13,11 @@ from tf_gym.replays.assumptions import Guess
 from tf_gym.replays.questions import Questions
 from tf_gym.replays.replanning import Replanner
 from tf_gym.replays.schedulers import find_scheduler
+from tf_gym.replays.shortcuts import Shortcuts
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.support.errors import InputError
 
-TUNED, POWER_ONLY = "tuned", "power-only"
+TUNED, PLANNER, POWER_ONLY = "tuned", "planner", "power-only"
 POLICY, SITE_CAP = "policy", "site-cap"
 
 
@@ -32,9 +34,9 @@ class Plan:
 
     Args:
         schedulers: What `find_scheduler` takes, in a list or by label.
-        controllers: What `load_controller` takes, likewise, or `power-only`: `tuned` with only that
-            lever. `static` is always run, and `power-only` whenever there is another controller.
-            None means `tuned`, unless nominal.
+        controllers: What `load_controller` takes, likewise, or `power-only`: `planner` with only
+            that lever, or `tuned` if that is among them. `static` is always run, and `power-only`
+            whenever there is another controller. None means `planner`, unless nominal.
         nominal: Whether to run without physics.
         guesses: Whether to run each row again under each of the `GUESSES`.
         caps: Flat limits, in watts a GPU, each of which gets a row.
@@ -63,7 +65,7 @@ class Plan:
         self.env = entry_of(env if has_steps else None).id
         self.questions = questions or Questions()
         self.schedulers = by_name(schedulers, "schedulers")
-        usual = TUNED if has_steps and not nominal else STATIC
+        usual = PLANNER if has_steps and not nominal else STATIC
         given = [usual] if controllers is None else controllers
         self.controllers = {label: _one(label, runs) for label, runs in by_label(given).items()}
         self.nominal, self.guesses, self.shortcuts = nominal, guesses, shortcuts
@@ -105,14 +107,23 @@ class Plan:
         # An event is not held for its saving, so that gets no range.
         return [case for case in cases if case.guess is None or case.controller != SITE_CAP]
 
-    def controller(self, label: str, cluster: ReplayedCluster, mends_plans: bool = False) -> Any:
+    def controller(self, label: str, cluster: ReplayedCluster, shortcuts: Shortcuts) -> Any:
         """A label's controller, or None for `static` and for a row of limits."""
         if label == STATIC or label in self._limited:
             return None
-        given = TUNED if label == POWER_ONLY else self.controllers[label]
-        if mends_plans and isinstance(given, str) and given == TUNED:
+        name = self.name_of(label)
+        if name == TUNED and shortcuts.mends_plans:
             return Replanner(cluster)
-        return load_controller(given, cluster)
+        if name == PLANNER and shortcuts.plans_at_launch:
+            return LaunchPlanner(cluster)
+        return load_controller(name or self.controllers[label], cluster)
+
+    def name_of(self, label: str) -> str | None:
+        """What a label's controller is loaded by, if that is a name."""
+        if label == POWER_ONLY:
+            return TUNED if TUNED in self.controllers else PLANNER
+        given = self.controllers.get(label)
+        return given if isinstance(given, str) else None
 
 
 def _one(label: str, runs: list[Any]) -> Any:

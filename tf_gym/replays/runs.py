@@ -121,7 +121,7 @@ class Runner(NamedTuple):
             cluster.simulator.set_limits(clipped_cap_w(cap_w, setup.scenario))
         if case.controller == SITE_CAP:
             setup = setup._replace(caps=self.caps)
-        controller = self.plan.controller(case.controller, cluster, self.shortcuts.mends_plans)
+        controller = self.plan.controller(case.controller, cluster, self.shortcuts)
         intervals_s = self.shortcuts.sample_s, self.shortcuts.replan_s
         return self.calendar.first_s, setup, cluster, controller, *intervals_s
 

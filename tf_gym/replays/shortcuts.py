@@ -18,7 +18,7 @@ _LOOKS, _LONGEST_SAMPLE_S, _LOOKS_A_JOB = 20_000, 300.0, 100
 _SHORTEST_SAMPLED_S = 2 * 86_400.0
 _MOST_JOBS_PLANNED_AFRESH = 1_000
 _PLANS, _LONGEST_REPLAN_S = 5_000, 300.0
-MOST_RANGE_JOBS = 5_000
+MOST_RANGE_JOBS = MOST_STEPS_PLANNED = 5_000
 
 
 class Shortcuts(NamedTuple):
@@ -29,6 +29,7 @@ class Shortcuts(NamedTuple):
         switched: Whether that was chosen because the exact engine would take too long.
         sample_s: How often the disturbances are looked at, or None for every step.
         mends_plans: Whether `tuned` starts from its last plan.
+        plans_at_launch: Whether `planner` plans only as jobs come and go, and not at every step.
         replan_s: The least time between two plans.
         range_jobs: The stretch of the jobs on which guesses are tried, or None for all.
     """
@@ -37,6 +38,7 @@ class Shortcuts(NamedTuple):
     switched: bool = False
     sample_s: float | None = None
     mends_plans: bool = False
+    plans_at_launch: bool = False
     replan_s: float = 0.0
     range_jobs: slice | None = None
 
@@ -53,6 +55,8 @@ class Shortcuts(NamedTuple):
                 f"Disturbances are looked at every {self.sample_s:g} s, so a shorter peak of power "
                 "can be missed."
             )
+        if self.plans_at_launch and not self.mends_plans:
+            notes.append("The planner plans as jobs come and go, and not at every step.")
         if planned and self.mends_plans:
             how_often = f", at most every {self.replan_s:.0f} s" if self.replan_s else ""
             notes.append(f"Plans are mended as jobs come and go{how_often}, and not made afresh.")

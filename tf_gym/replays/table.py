@@ -61,7 +61,7 @@ def replay(
 
     Args:
         schedulers: Names, subclasses of `Scheduler` or "module:Class", in a list or by label.
-        controllers: What `load_controller` takes, likewise. By default `tuned`, unless nominal.
+        controllers: What `load_controller` takes, likewise. By default `planner`, if not nominal.
             `static` always gets a row, and `power-only` does beside any other.
         scenario, trace: As for `gym.make`. A trace is never thinned.
         nominal: Whether jobs keep their durations, and preemption and moves are free.

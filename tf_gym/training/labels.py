@@ -80,7 +80,7 @@ def label(task: Lesson) -> Labels:
     obs, _ = envs.reset(options={"episode": task.episodes})
     worlds = [episodes_of(envs).world(index) for index in range(count)]
     learner = Learned(envs, task.learner) if task.learner else None
-    search = Search(worlds[0], True, 1, envs.description.task.NODE_ACTIONS)
+    search = Search(worlds[0], True, 1, envs.description.entry)
     sees_lag = "lag" in envs.node_features
     if sees_lag:
         for index, episode in enumerate(task.episodes):

@@ -1,1 +1,1 @@
-"""The search behind `tuned` and `oracle`: the only code that looks inside the simulator."""
+"""The search behind `tuned`, `planner` and `oracle`, on the simulator's own records."""

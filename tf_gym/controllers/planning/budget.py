@@ -1,12 +1,13 @@
 """Keeping every job within a slowdown budget."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tf_gym.controllers.planning.rollout import Rollouts
 from tf_gym.controllers.planning.search import Search
+from tf_gym.support.records import Table
 from tf_gym.tasks.v0.actions import POWER
 from tf_gym.telemetry.readings import Telemetry
 
@@ -25,11 +26,22 @@ def aim_for(max_slowdown: float | None, share: float = _AIMED) -> float:
 
 
 def budgets_from_lag(telemetry: np.ndarray, max_slowdown: float | None) -> np.ndarray:
-    """The slowdown that each job can take from now on, given how far it is behind, (jobs,)."""
+    """`budgets_of` the jobs in a reading."""
     t = Telemetry(telemetry)
-    jobs, allowance = t.job[: t.head["jobs"]], (max_slowdown or math.inf) - 1.0
+    return budgets_of(t.job[: t.head["jobs"]], max_slowdown)
+
+
+def budgets_of(jobs: Table[Any], max_slowdown: float | None, share: float = 1.0) -> np.ndarray:
+    """The slowdown that each job can take from now on, given how far it is behind, (jobs,).
+
+    Args:
+        jobs: Records with `work_s` and `baseline_work_s`.
+        max_slowdown: The budget.
+        share: How much of its allowance to plan with.
+    """
     if max_slowdown is None:
         return np.full(len(jobs), math.inf)
+    allowance = share * (max_slowdown - 1.0)
     lag_s = jobs["baseline_work_s"] - jobs["work_s"]
     credit_s = _HELD * allowance * jobs["work_s"] - lag_s
     rate = _HELD * allowance + credit_s / _REPAY_S

@@ -40,7 +40,7 @@ def try_classes(w: World, p: Plan, action: np.ndarray, costs_w: np.ndarray) -> N
         if not (led and job.uses):
             continue
         refresh(w, p, job)
-        for rank in range(len(WEIGHTS)):
+        for rank in range(p.head.lowest_class, len(WEIGHTS)):
             change_w = _try_weight(w, p, j, WEIGHTS[rank], not len(costs_w))
             for s in range(job.first_slot, job.first_slot + job.nodes):
                 n = w.slot[s].node

@@ -44,6 +44,8 @@ class PlanHead(Record):
     cluster_w: float  # The whole cluster's forecast draw.
     visit: int  # Counts the lists. A job that bears it is on this one.
     sees_present: Flag  # Whether it plans for the present disturbances, or for average ones.
+    has_classes: Flag  # Whether an action holds traffic classes,
+    lowest_class: Int32  # and the first that it may choose.
     width: Int32  # How many values an action has for each node.
     patterns: Int32  # How many patterns of other traffic it averages over,
     tried: Int32  # and how many of them a move is being tried under.
@@ -65,7 +67,8 @@ class JobPlan(Setting):
     cost_w: float  # Its part in the EDP,
     trial_w: float  # and that under the move being tried.
     harm_j: float  # What each of its iterations costs its neighbours.
-    static_rate: float  # Its iterations a second with no control.
+    rate: float  # Its iterations a second,
+    static_rate: float  # and those with no control.
     max_slowdown: float  # Its budget.
     visit: int
     keeps_votes: Flag  # Whether the search leaves out the moves that regroup it.
@@ -265,7 +268,7 @@ def price_listed(w: World, p: Plan) -> None:
     for i in range(p.head.listed):
         j = p.listed[i]
         job, plan, rate = w.job[j], p.job[j], mean_rate(w, p, j)
-        plan.cost_w = _cost_at(w, p, j, rate)
+        plan.rate, plan.cost_w = rate, _cost_at(w, p, j, rate)
         loss_j = (_cost_at(w, p, j, 0.98 * rate) - plan.cost_w) / (0.02 * rate * p.head.patterns)
         for k in range(p.head.patterns if job.uses else 0):
             uses, links = under(w, p, k)

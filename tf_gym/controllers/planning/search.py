@@ -1,7 +1,7 @@
 """The search: coordinate descent over votes and limits, on a copy of the simulator."""
 
 import math
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from tf_gym.controllers.planning.classes import reweigh, try_classes
 from tf_gym.controllers.planning.forecast import (
     LEVELS,
     TOP,
+    JobPlan,
     Plan,
     list_job,
     mean_rate,
@@ -32,10 +33,14 @@ from tf_gym.sim import draws
 from tf_gym.sim.averaged.contention import clear_link, clear_use
 from tf_gym.sim.records import CLASSES
 from tf_gym.sim.state import World
+from tf_gym.support.records import Table
 from tf_gym.tasks.site.actions import voted_weight
 from tf_gym.tasks.v0.actions import NODE_ACTIONS, POWER, likeliest_fit
 from tf_gym.telemetry.commands import LAUNCH_RING, POD_GROUP, RACK_GROUP, USUAL_WEIGHT, WEIGHTS
 from tf_gym.telemetry.readings import Telemetry
+
+if TYPE_CHECKING:
+    from tf_gym.ids.entry import Entry
 
 _NO_SCORES = np.zeros((0, 0))
 
@@ -61,13 +66,20 @@ class Search:
             average conditions.
         patterns: How many patterns of other traffic make up average conditions. Only a power
             of two gives every link its due share.
-        width: How many values the task's action has for each node.
+        entry: That of the id whose actions it finds. None is for `Thunderfield-v0`'s.
+        lowest_class: The first traffic class that it may choose, if the id has that lever.
     """
 
     def __init__(
-        self, world: np.ndarray, sees_present: bool, patterns: int, width: int = NODE_ACTIONS
+        self,
+        world: np.ndarray,
+        sees_present: bool,
+        patterns: int,
+        entry: "Entry | None" = None,
+        lowest_class: int = 0,
     ) -> None:
-        self.width = width
+        self.width = width = entry.task.NODE_ACTIONS if entry and entry.task else NODE_ACTIONS
+        self._has_classes = entry is not None and "traffic_class" in entry.levers
         self._box = sandbox_for(world)
         w = World(world)
         self._nodes, jobs = len(w.node), len(w.job)
@@ -82,6 +94,7 @@ class Search:
         )
         head = Plan(self._plan).head
         head["sees_present"], head["patterns"], head["width"] = sees_present, patterns, width
+        head["has_classes"], head["lowest_class"] = self._has_classes, lowest_class
 
     def first_guess(self) -> np.ndarray:
         """One micro-cluster a rack, at full power."""
@@ -118,11 +131,15 @@ class Search:
 
     def score(self, world: np.ndarray, action: np.ndarray, budget: float | np.ndarray) -> Scores:
         """Scores the alternatives to an action."""
-        choices = POD_GROUP + 1 + len(WEIGHTS) * (self.width > NODE_ACTIONS)
+        choices = POD_GROUP + 1 + len(WEIGHTS) * self._has_classes
         scores = Scores(np.zeros((self._nodes, choices)), np.zeros((self._nodes, len(SHIFTS))))
         self._set_budget(budget)
         _search(world, self._box, self._plan, action.copy(), 0, *scores)
         return scores
+
+    def forecasts(self, jobs: int) -> Table[JobPlan]:
+        """Each job under the action that was last found: a view, valid until the next search."""
+        return Plan(self._plan).job[:jobs]
 
     def _set_budget(self, budget: float | np.ndarray) -> None:
         jobs = len(budget) if isinstance(budget, np.ndarray) else None
@@ -144,7 +161,7 @@ def _search(
     _expect_traffic(w, p)
     tabulate(w, p)
     _start_from(box, p, action)
-    has_classes = w.head.grouping_lever and p.head.width > NODE_ACTIONS
+    has_classes = w.head.grouping_lever and p.head.has_classes
     for _ in range(sweeps):
         if has_classes:
             try_classes(w, p, action, choice_scores)
@@ -168,7 +185,7 @@ def _score(
     w = World(box.world)
     if w.head.grouping_lever:
         score_votes(box, p, action, choice_scores)
-        if p.head.width > NODE_ACTIONS:
+        if p.head.has_classes:
             try_classes(w, p, action, choice_scores)
     if w.head.power_lever:
         score_shifts(w, p, shift_scores)
@@ -225,7 +242,7 @@ def _start_from(box: Sandbox, p: Plan, action: np.ndarray) -> None:
         use.flow_price_w = use.rival_price_w = use.byte_price_j = 0.0
     for stage in range(2):
         for j in range(w.head.jobs):
-            voted = stage and w.head.grouping_lever and p.head.width > NODE_ACTIONS
+            voted = stage and w.head.grouping_lever and p.head.has_classes
             weight = voted_weight(Telemetry(box.telemetry), j, action) if voted else USUAL_WEIGHT
             reweigh(w, w.job[j], weight)
             regroup(box, j, action)

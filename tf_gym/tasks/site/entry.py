@@ -35,6 +35,7 @@ ENTRY = replace(
     task=site,
     controllers={
         **{name: V0.controllers[name] for name in ("static", "all-rack", "tuned", "zeus", "pid")},
+        "planner": V0.controllers["planner"],
         "rule": "tf_gym.controllers.rule:Rule",
         "dl-amcc": TRAINED / "site-dl-amcc",
         "ppo": TRAINED / "site-ppo",

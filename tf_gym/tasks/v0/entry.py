@@ -57,6 +57,7 @@ ENTRY = Entry(
         "static": "tf_gym.controllers.base:Static",
         "all-rack": "tf_gym.controllers.base:AllRack",
         "tuned": "tf_gym.controllers.tuned:Tuned",
+        "planner": "tf_gym.controllers.planner:Planner",
         "zeus": "tf_gym.controllers.zeus:Zeus",
         "pid": "tf_gym.controllers.pid:Pid",
         "dl-amcc": TRAINED / "dl-amcc",
