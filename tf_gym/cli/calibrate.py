@@ -44,7 +44,7 @@ def power(
         str | None, typer.Option(help="With --into: the GPU swept. Default: its cluster.gpu.")
     ] = None,
     family: Annotated[
-        str, typer.Option(help="With --into: the models it stands for: vision, language, speech.")
+        str, typer.Option(help="With --into: its family: vision, language, speech or serving.")
     ] = "all",
     as_json: JsonOption = False,
 ) -> None:

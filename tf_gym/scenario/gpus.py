@@ -94,9 +94,9 @@ def stretched(curves: Curves, top_w: float) -> Curves:
 
 def _speeds(*speeds: float, of: Mapping[Family, float] | None = None) -> dict[Family, float]:
     """Speeds over an A100 SXM's, from each training family's over the GPU whose speeds are `of`."""
-    trained = dict(zip(FAMILIES[:3], speeds, strict=True))
+    every = dict(zip(FAMILIES[:3], speeds, strict=True))
     # Assumed: a GPU serves a language model as much faster as it trains one.
-    every = trained | {"serving": trained["language"]}
+    every["serving"] = every["language"]
     return {family: speed * (of[family] if of else 1) for family, speed in every.items()}
 
 

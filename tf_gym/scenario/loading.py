@@ -54,7 +54,7 @@ def load_scenario(
     values = merge(own, overrides or {})
     if trace is not None:
         values = merge(values, {"workload": {"trace": os.fspath(trace)}})
-    values = migrated(_without_stale_sources(own, values))
+    values = dict(migrated(_without_stale_sources(own, values)))
     named = isinstance(scenario, str | os.PathLike)
     loaded = Scenario.parse(
         merge(Scenario().model_dump(include={"disturbances"}), values),
