@@ -2,16 +2,15 @@
 
 import tf_gym
 from benchmarks import page
-from tf_gym.scenario.cluster import RING_FORMS
 
 EPISODES = 16
 CONTROLLERS = ("pid", "tuned")
 
 
 def blocks() -> dict[str, str]:
-    """The same `val` episodes under each form of ring."""
+    """The same `val` episodes under the ring over nodes and that over GPUs."""
     rows = []
-    for form in RING_FORMS:
+    for form in "nodes", "gpus":
         scenario, played = {"cluster": {"ring_over": form}}, ["static", *CONTROLLERS]
         table = tf_gym.compare(played, scenario=scenario, episodes=EPISODES, split="val")
         for placement, part in table.groupby("placement", sort=False):
