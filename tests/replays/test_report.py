@@ -123,13 +123,17 @@ def test_a_flat_limit_that_slows_services_is_not_advised_and_an_event_says_what_
     assert re.search(r"about 2 hours, in which the draw falls by 37\.\d% and .* 33\.\d%", page.text)
 
 
-def test_a_job_from_before_the_export_does_not_dilute_the_year(replay_jobs, paper_site):
-    def a_year(*earlier):
-        jobs = [HOUR | {"submit_s": 1e6 + 3600 * hour} for hour in range(4)]
-        table = replay_jobs([*earlier, *jobs], paper_site, caps=[380], guesses=False)
+@pytest.mark.parametrize("submit_s", [0, 1e6])
+def test_a_long_job_outside_the_others_period_does_not_dilute_the_year(
+    replay_jobs, paper_site, submit_s
+):
+    def a_year(*others):
+        jobs = [{"gpus": 2, "duration_s": 120, "submit_s": 1e6 + 120 * n} for n in range(120)]
+        table = replay_jobs([*others, *jobs], paper_site, caps=[380], guesses=False)
         return table.attrs["advice"]["meter_kwh_saved_a_year"]
 
-    assert a_year({"gpus": 2, "duration_s": 1e6 + 4 * 3600}) == pytest.approx(2 * a_year(), 1e-2)
+    long_job = {"gpus": 2, "duration_s": 1e6 + 4 * 3600, "submit_s": submit_s}
+    assert a_year(long_job) == pytest.approx(2 * a_year(), 1e-2)
 
 
 def test_an_interrupted_replay_reports_the_rows_that_finished(report, tmp_path):

@@ -9,6 +9,7 @@ import numpy as np
 from tf_gym.evaluation.request import STATIC
 from tf_gym.replays.energy import J_PER_KWH
 from tf_gym.replays.meter import QUARTER_S
+from tf_gym.replays.outcomes import Outcome
 from tf_gym.replays.plans import POLICY, SITE_CAP, Case
 from tf_gym.replays.policy_search import sparing_services
 from tf_gym.replays.results import Replay
@@ -19,6 +20,7 @@ from tf_gym.replays.wording import NOTHING, counted, figure, percent, span
 YEAR_S = 365 * 86_400.0
 # Assumed: a record that is this much longer than its log's own period began before the export's.
 _EARLY_SHARE = 0.1
+_NEARLY_ALL = 0.99
 
 
 class Year(NamedTuple):
@@ -162,14 +164,22 @@ def _option(result: Replay, case: Case, tariff: Tariff) -> Option:
     return Option(result, case, row, year, name or f"The controller {label}", objection)
 
 
-def _year(result: Replay, case: Case, row: dict[str, Any], tariff: Tariff) -> Year:
-    outcome, static = result.pair(case)
+def _period_s(static: Outcome) -> float:
+    """The time that the jobs stand for: a few long ones must not stretch it."""
     # An export lists long jobs that began before its period, but none that ended before it.
     end_s, from_s = static.end_s.max(), static.submit_s[static.end_s.argmin()]
     from_s *= from_s > _EARLY_SHARE * end_s
-    held_s = np.maximum(static.end_s - static.start_s, 1e-9)
-    inside = float(static.gpu_s @ np.minimum(1, (static.end_s - from_s) / held_s))
-    period_s = (end_s - from_s) * static.gpu_s.sum() / inside
+    # Jobs that were chosen by their submission may run on alone, long after nearly all have ended.
+    to_s = np.quantile(static.end_s, _NEARLY_ALL, method="higher")
+    to_s = to_s if end_s - to_s > to_s - from_s else end_s
+    inside_s = np.clip(static.end_s, from_s, to_s) - np.clip(static.start_s, from_s, to_s)
+    inside_gpu_s = static.gpu_s @ (inside_s / np.maximum(static.end_s - static.start_s, 1e-9))
+    return float((to_s - from_s) * static.gpu_s.sum() / inside_gpu_s)
+
+
+def _year(result: Replay, case: Case, row: dict[str, Any], tariff: Tariff) -> Year:
+    outcome, static = result.pair(case)
+    end_s, period_s = static.end_s.max(), _period_s(static)
     scale, rates = YEAR_S / period_s, result.rates(tariff)
     before_kw, after_kw = (one.meter.above_idle_kw(result.quarters) for one in (static, outcome))
     money = None
