@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from tqdm.auto import tqdm
+from tqdm import tqdm  # tqdm.auto warns in a notebook that lacks ipywidgets.
 
 from tf_gym.evaluation import request
 from tf_gym.evaluation.comparison_folder import ComparisonFolder, claimed_folder, keyed
