@@ -51,6 +51,7 @@ def shard_beside_hsdp(rank):
     with pytest.raises(ValueError, match="Give fully_shard only"):
         attach(plain, replicas=replicas)
     made, seen = attached(ours, replicas=replicas, node=f"n{rank // 2}"), []
+    timed = attached(plain)
     torch.manual_seed(rank)
     for labels in [[0, 0, 0, 0, 1, 1], [0, 0, 1, 1, 2, 2], None]:
         order(made, labels)
@@ -66,6 +67,7 @@ def shard_beside_hsdp(rank):
             torch.testing.assert_close(*grads)
         seen.append(len(made.groups))
     assert seen == [2, 3, 1]
+    assert (timed.report().ranks, timed.report().can_regroup) == (6, False)
     assert made.report().gradient_bytes == 4 * sum(p.numel() for p in layers().parameters())
     made.close()
 

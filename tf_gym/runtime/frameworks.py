@@ -200,6 +200,8 @@ class Fsdp(AnyModule):
         meshes = {getattr(p, "device_mesh", None) for p in module.parameters()} - {None}
         if not self._sharded or not meshes:
             raise ValueError("replicas= is for a module that fully_shard has sharded. Drop it.")
+        if not hasattr(FSDPModule, "set_all_reduce_hook"):
+            raise ValueError("This PyTorch cannot hook FSDP2's all-reduce. Upgrade it.")
         self.replicas = dist.get_process_group_ranks(replicas)
         for mesh in meshes:
             assert mesh is not None
