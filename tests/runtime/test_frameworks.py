@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import os
 import pickle
 import time
 from contextlib import nullcontext
@@ -39,6 +40,31 @@ def order(made, labels):
 def layers():
     torch.manual_seed(0)
     return nn.Sequential(nn.Linear(5, 11), nn.Tanh(), nn.Linear(11, 7), nn.Linear(7, 3))
+
+
+def divide_by_own_factor(rank):
+    mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("replicate", "shard"))
+    plain, ours = layers(), layers()
+    for model, over in (plain, mesh), (ours, mesh["shard"]):
+        for part in model[0], model:
+            fully_shard(part, mesh=over)
+    made = attached(ours, replicas=mesh["replicate"].get_group())
+    order(made, [0, 0, 1, 1])
+    for model in plain, ours:  # After `attach`, and on only one of the sharded modules.
+        model[0].set_gradient_divide_factor(10)
+        model[0].set_force_sum_reduction_for_comms(True)
+    for _ in range(4):
+        for model in plain, ours:
+            model.zero_grad()
+            model(torch.full((5,), rank / 4)).sum().backward()
+        grads = ([p.grad.to_local() for p in model.parameters()] for model in (ours, plain))
+        torch.testing.assert_close(*grads)
+    assert len(made.groups) == 2
+    made.close()
+
+
+def test_fsdps_own_divide_factor_is_the_only_divisor(on_ranks):
+    on_ranks(4, divide_by_own_factor)
 
 
 def shard_beside_hsdp(rank):
@@ -211,10 +237,11 @@ def test_unsorted_ranks_are_told_of_once(on_ranks):
 
 
 def wait_for_buckets(rank):
+    os.environ["NCCL_LAUNCH_ORDER_IMPLICIT"] = str(rank)  # It counts only if all ranks have it.
     with mock.patch.object(averager, "backend_for", return_value=None):
         state = MicroClusterState([[0], [1]])
 
-    def holds(module):
+    def holds(module, joins=False):
         """After which buckets of a third iteration the backward pass waits."""
         model, seen = DistributedDataParallel(module, bucket_cap_mb=1e-5), []
 
@@ -225,12 +252,14 @@ def wait_for_buckets(rank):
             return future
 
         model.register_comm_hook(None, hook)
-        for _ in range(3):
-            seen.clear()
-            model(torch.ones(2, 5)).sum().backward()
+        for iteration in range(3):
+            with model.join() if joins and iteration == 2 else nullcontext():
+                seen.clear()
+                model(torch.ones(2, 5)).sum().backward()
         return seen
 
     assert holds(layers()) == [False] * 5 + [True]
+    assert holds(layers(), joins=True) == [True] * 6
     talkative = layers()
     talkative[1].register_full_backward_hook(lambda *_: dist.all_reduce(torch.ones(1)))
     assert holds(talkative) == [True] * 6

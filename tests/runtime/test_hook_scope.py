@@ -101,3 +101,28 @@ def hide_models(rank):
 
 def test_a_hidden_or_rewrapped_model_gets_the_right_gradients_or_a_refusal(on_ranks):
     on_ranks(4, hide_models)
+
+
+class TwoTypes(nn.Module):
+    """Has two buckets even in its first backward pass."""
+
+    def __init__(self):
+        super().__init__()
+        self.weights = nn.ParameterList(torch.ones(1, dtype=t) for t in (torch.float, torch.double))
+
+    def forward(self, value):
+        return sum(weight * value for weight in self.weights)
+
+
+def train_a_static_graph(rank):
+    state = MicroClusterState([[0], [1]])
+    model = DistributedDataParallel(TwoTypes(), static_graph=True)
+    model.register_comm_hook(state, micro_cluster_hook)
+    for _ in range(4):
+        model.zero_grad()
+        model(torch.tensor(2.0 * rank)).sum().backward()
+        assert [weight.grad.item() for weight in model.parameters()] == [1, 1]
+
+
+def test_a_static_graphs_first_pass_ends_though_no_bucket_is_called_the_last(on_ranks):
+    on_ranks(2, train_a_static_graph)

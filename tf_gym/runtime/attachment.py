@@ -56,7 +56,7 @@ def attach(
         node: A name that the ranks of this rank's node share. By default the host's name.
         rack: This rank's. By default the last switch or block in `SLURM_TOPOLOGY_ADDR`.
         gpu: The UUID of this rank's GPU. By default that of the model's device.
-        timeout: How long a regrouped rank waits for another before it raises an error. By default
+        timeout: How long a regrouped rank waits for another before the job fails. By default
             as long as in the model's own process group.
 
     Raises:

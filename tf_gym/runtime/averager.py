@@ -21,7 +21,8 @@ from tf_gym.runtime.rings import SEGMENTS, ring_stages
 
 # A peer that is still receiving is at most a bucket behind. One that has failed never comes.
 _CLOSING_WAIT = timedelta(seconds=10)
-_LONGEST_PROBE = 2**20
+# DDP's usual bucket.
+_LONGEST_PROBE = 25 * 2**20 // 4
 
 
 class _Route(NamedTuple):
@@ -46,6 +47,7 @@ class Averager:
         device: Where the gradients are.
         timeout: How long a rank waits for another.
         max_warm: How many partitions keep their process groups, beside those that are pinned.
+        votes: A process group of all ranks on which to agree, if not the default one.
     """
 
     def __init__(
@@ -55,11 +57,14 @@ class Averager:
         device: torch.device,
         timeout: timedelta,
         max_warm: int,
+        votes: dist.ProcessGroup | None = None,
     ) -> None:
-        self._nodes, self._replicas, self._device = nodes, replicas, device
+        # As a tensor names it, with its index.
+        self._device = torch.empty(0, device=device).device
+        self._nodes, self._replicas = nodes, replicas
         self._timeout, self._max_warm = timeout, max_warm
         self._backend = backend_for(device)
-        self._overlap = self._backend == "gloo" or is_order_implicit()
+        self._overlap = self._backend == "gloo" or is_order_implicit(votes, device)
         self._pipeline = Pipeline(waits_block=self._backend == "gloo")
         self._groups: dict[int | Members, dist.ProcessGroup | None] = {}
         self._warm: OrderedDict[Partition, _Route] = OrderedDict()
@@ -93,7 +98,7 @@ class Averager:
                 "Micro-clusters average flat, dense tensors. Flatten the tensor, and build "
                 "embeddings with sparse=False."
             )
-        if values.device.type not in (self._device.type, "meta"):
+        if values.device != self._device and not values.is_meta:
             raise ValueError(
                 f"These micro-clusters send from {self._device}, not from {values.device}. Give "
                 "MicroClusterState the model or its device, and use NCCL for GPUs."
@@ -119,11 +124,11 @@ class Averager:
         more: bool,
     ) -> torch.futures.Future[torch.Tensor]:
         """`sum_over` for values that stand for a DDP model's bucket."""
-        ranks, hold = divisor(model, bucket), False
+        ranks, hold = divisor(model, values.device), False
         if not self._overlap:
             if model not in self._launch_orders:
                 self._launch_orders[model] = LaunchOrder(model)
-            hold = self._launch_orders[model].must_wait(model.process_group, bucket)
+            hold = self._launch_orders[model].take_turn(model, bucket)
         return self.sum_over(values, ranks, more, hold)
 
     def drain(self) -> None:
@@ -156,9 +161,10 @@ class Averager:
         else:
             groups = {members: group for members in needed if (group := self._group(members))}
             self._route = _Route(collective_stages(plan, groups, self._overlap), needed, plan.units)
-        # NCCL connects two ranks at their first exchange.
-        probe = torch.zeros(min(SEGMENTS * plan.units, _LONGEST_PROBE), device=self._device)
-        self.sum_over(probe, 1).wait()
+        # NCCL connects ranks at their first exchange, for the algorithm that its size calls for.
+        shortest = min(SEGMENTS * plan.units, _LONGEST_PROBE)
+        for length in (shortest, _LONGEST_PROBE) if self._backend == "nccl" else (shortest,):
+            self.sum_over(torch.zeros(length, device=self._device), 1).wait()
         self.drain()
         return self._route
 

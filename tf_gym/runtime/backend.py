@@ -4,6 +4,7 @@ Nothing here opens a gloo group beside NCCL. Gloo binds to the host name's addre
 loopback, and opens a socket for every rank.
 """
 
+import os
 from datetime import timedelta
 from typing import Any
 
@@ -26,7 +27,8 @@ def likeliest_device() -> torch.device:
     if kind == "cpu":
         return torch.device(kind)
     # Device 0 is also what a program that never chose one has.
-    index = accelerator.current_device() or dist.get_rank() % accelerator.device_count()
+    local_rank = int(os.getenv("LOCAL_RANK") or os.getenv("SLURM_LOCALID") or dist.get_rank())
+    index = accelerator.current_device() or local_rank % accelerator.device_count()
     return getattr(dist.group.WORLD, "bound_device_id", None) or torch.device(kind, index)
 
 

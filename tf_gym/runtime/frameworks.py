@@ -3,6 +3,7 @@
 # No `from __future__ import annotations` here: DDP compares the hook's annotations with classes.
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from tf_gym.runtime import models
 from tf_gym.runtime.averager import Averager
-from tf_gym.runtime.backend import backend_for, likeliest_device
+from tf_gym.runtime.backend import backend_for
 from tf_gym.runtime.orders import Orders
 from tf_gym.runtime.timers import Timers
 
@@ -184,9 +185,10 @@ class Ddp(AnyModule):
             # Before the compute stream is made to wait for the bucket.
             self._timers.mark_computed()
         if self.grouped:
-            return self.grouped.average_bucket(values, model, bucket, not bucket.is_last())
+            more = models.awaits_only_at_the_end(model) and not bucket.is_last()
+            return self.grouped.average_bucket(values, model, bucket, more)
         # DDP scales a bucket as it fills it, but not for a hook. A product is the quicker pass.
-        values.mul_(1 / models.divisor(model, bucket))
+        values.mul_(1 / models.divisor(model, values.device))
         summing = dist.all_reduce(values, group=model.process_group, async_op=True)
         return summing.get_future().then(lambda done: (done.value(), values)[1])
 
@@ -214,7 +216,8 @@ class Fsdp(AnyModule):
                     "mesh['shard'], and attach replicas=mesh['replicate'].get_group()."
                 )
             if mesh.device_type != self.device.type:  # The shards are offloaded.
-                self.device = likeliest_device()
+                index = torch.get_device_module(mesh.device_type).current_device()
+                self.device = torch.device(mesh.device_type, index)
         _check_backend(self.device)
         self.group, self._replicas = dist.group.WORLD, replicas
 
@@ -231,17 +234,18 @@ class Fsdp(AnyModule):
     def _install(self) -> None:
         for reference in self._sharded:
             if module := reference():
-                module.set_all_reduce_hook(self._average)
+                module.set_all_reduce_hook(partial(self._average, module._get_fsdp_state()))
 
-    def _average(self, shard: torch.Tensor) -> None:
+    def _average(self, state: Any, shard: torch.Tensor) -> None:
         self._has_gradients = True
         if shard.device.type != "cpu":
             # Under HSDP, FSDP keeps this buffer alive for its all-reduce. For a hook it does not.
             shard.record_stream(torch.get_device_module(shard.device).current_stream(shard.device))
+        divisor = 1 if _has_own_divisor(state) else self._replicas.size()
         if self.grouped:
-            self.grouped.sum_over(shard, self._replicas.size()).wait()
+            self.grouped.sum_over(shard, divisor).wait()
         else:
-            dist.all_reduce(shard.div_(self._replicas.size()), group=self._replicas)
+            dist.all_reduce(shard.div_(divisor), group=self._replicas)
 
 
 def framework_of(module: nn.Module, replicas: dist.ProcessGroup | None) -> AnyModule:
@@ -253,6 +257,14 @@ def framework_of(module: nn.Module, replicas: dist.ProcessGroup | None) -> AnyMo
 
 def _attached_hook(ddp: Ddp, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
     return ddp._average(bucket)
+
+
+def _has_own_divisor(state: Any) -> bool:
+    """Whether FSDP has divided by the user's factor, which stands for the replicas too."""
+    # There is a setter but no getter, and these names differ between releases.
+    groups = getattr(state, "_fsdp_param_groups", None) or [state._fsdp_param_group]
+    names = "gradient_divide_factor", "reduce_scatter_reduce_op"
+    return any(getattr(group, name, None) is not None for group in groups for name in names)
 
 
 def _check_backend(device: torch.device) -> None:

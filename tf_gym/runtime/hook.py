@@ -39,7 +39,7 @@ class MicroClusterState:
         nodes: The ranks that share each node, in the same form. By default, by host name.
         model: The DDP model that it will serve. Without it, the state searches Python's heap.
         max_warm: How many partitions keep their connections. Any other must first build them.
-        timeout: How long a rank waits for another before it raises an error.
+        timeout: How long a rank waits for another. Gloo then raises an error, and NCCL aborts.
         device: Where this rank's gradients are. By default the model's, or else the current GPU.
 
     Raises:
@@ -77,7 +77,9 @@ class MicroClusterState:
             del self._votes
             raise
         everyone = (tuple(range(dist.get_world_size())),)
-        self._averager = Averager(self._nodes, everyone, self._device, timeout, max_warm)
+        self._averager = Averager(
+            self._nodes, everyone, self._device, timeout, max_warm, self._votes
+        )
         self._averager.switch(self._partition)
         self._models = HookedModels(model)
 
@@ -104,7 +106,7 @@ class MicroClusterState:
         Raises:
             ValueError: On every rank, if any rank's partition is invalid or ranks disagree. The
                 old partition stays in force, and training can go on.
-            RuntimeError: If some rank has not called it within the timeout.
+            RuntimeError: On gloo, if some rank has not called it within the timeout.
         """
         self._check_open()
         self._averager.drain()

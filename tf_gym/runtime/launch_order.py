@@ -6,17 +6,26 @@ deadlock. Our own take turns on one stream. Any other must be made to wait for t
 
 import os
 
+import torch
 import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from tf_gym.runtime.backend import collectives_so_far
-from tf_gym.runtime.models import may_skip_buckets
+from tf_gym.runtime.backend import backend_for, collectives_so_far, gather_texts
+from tf_gym.runtime.models import leaves_collectives_running, may_skip_buckets
+
+_FIRST_NCCL = (2, 26)
 
 
-def is_order_implicit() -> bool:
-    """Whether NCCL orders communicators by their launches on the host, as it can from 2.26."""
-    return os.getenv("NCCL_LAUNCH_ORDER_IMPLICIT") == "1"
+def is_order_implicit(group: dist.ProcessGroup | None, device: torch.device) -> bool:
+    """Whether NCCL orders communicators by their launches on the host. All ranks ask together.
+
+    The answer decides the order of our launches, so it is yes only if it is on every rank.
+    """
+    is_set = os.getenv("NCCL_LAUNCH_ORDER_IMPLICIT") == "1"
+    if backend_for(device) == "nccl":
+        is_set = is_set and torch.cuda.nccl.version() >= _FIRST_NCCL
+    return all(gather_texts("yes" * is_set, group, device))
 
 
 class LaunchOrder:
@@ -28,8 +37,13 @@ class LaunchOrder:
         self._is_seen = False
         self._count: int | None = None
 
-    def must_wait(self, group: dist.ProcessGroup, bucket: dist.GradBucket) -> bool:
-        """Whether another communicator may be used before the next bucket."""
+    def take_turn(self, model: DistributedDataParallel, bucket: dist.GradBucket) -> bool:
+        """Puts a bucket after DDP's own collectives. Returns whether others may follow it."""
+        group = model.process_group
+        if leaves_collectives_running(model):
+            # A group runs its collectives in order, and the caller's stream waits for this one.
+            dist.all_reduce(torch.zeros(1, device=bucket.buffer().device), group=group)
+            return True
         count = collectives_so_far(group)
         if bucket.index() == 0:
             self._count = count

@@ -121,7 +121,14 @@ def may_skip_buckets(model: DistributedDataParallel) -> bool:
 def awaits_only_at_the_end(model: DistributedDataParallel) -> bool:
     """Whether no bucket is awaited before the last is sent, as a user's own hook might do."""
     homes = (str(getattr(hook, "__module__", "")) for hook, _ in _hooks(model))
-    return not may_skip_buckets(model) and all(h.startswith(("torch.", "tf_gym.")) for h in homes)
+    is_known = all(home.startswith(("torch.", "tf_gym.")) for home in homes)
+    return is_known and not (may_skip_buckets(model) or _may_misnumber_buckets(model))
+
+
+def leaves_collectives_running(model: DistributedDataParallel) -> bool:
+    """Whether DDP may start an all-reduce of its own, and not await it, before a bucket."""
+    is_delayed = bool(getattr(model, "_delay_all_reduce_params", None))
+    return is_delayed or is_joining(model) or _may_misnumber_buckets(model)
 
 
 def is_joining(model: DistributedDataParallel) -> bool:
@@ -129,18 +136,20 @@ def is_joining(model: DistributedDataParallel) -> bool:
     return bool(model._join_config.enable)
 
 
-def divisor(model: DistributedDataParallel, bucket: dist.GradBucket) -> int:
+def divisor(model: DistributedDataParallel, device: torch.device) -> int:
     """What plain DDP would divide a bucket by. Under `join` all ranks must ask together."""
-    by_ranks_at_work = not getattr(model, "_divide_by_initial_world_size", True)
-    # Counting at the first bucket also waits out the all-reduces that `join` leaves running.
-    if by_ranks_at_work or (is_joining(model) and bucket.index() == 0):
-        # A rank that has joined calls the hook with zeros, from outside any backward pass.
-        in_backward = torch._C._current_graph_task_id() != -1
-        at_work = torch.tensor([int(in_backward)], device=bucket.buffer().device)
-        dist.all_reduce(at_work, group=model.process_group)
-        if by_ranks_at_work:
-            return int(at_work)
-    return dist.get_world_size()
+    if getattr(model, "_divide_by_initial_world_size", True):
+        return dist.get_world_size()
+    # A rank that has joined calls the hook with zeros, from outside any backward pass.
+    at_work = torch.tensor([int(torch._C._current_graph_task_id() != -1)], device=device)
+    dist.all_reduce(at_work, group=model.process_group)
+    return int(at_work)
+
+
+def _may_misnumber_buckets(model: DistributedDataParallel) -> bool:
+    """A static graph's first pass calls every bucket the first, and none the last."""
+    # A rank that has joined does not note that the buckets were rebuilt, and all must agree.
+    return model.static_graph and (not model._has_rebuilt_buckets or is_joining(model))
 
 
 def _hooks(model: DistributedDataParallel) -> list[tuple[object, object]]:
