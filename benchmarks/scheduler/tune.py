@@ -21,7 +21,7 @@ from tf_gym.scheduler_env.search import AS_RULE, roll_out
 from tf_gym.scheduler_env.state import new_episode
 
 # Set by hand, from what each feature means.
-START = Constants(0.5, 0, -0.3, 0.6, 1.3, 0.3, 0, -0.5, 0, 0, 1, 0, 0, 0, 0, -1)
+START = Constants(0.5, 0, -0.3, 0.6, 1.3, 0.3, 0, -0.5, 0, 1.5, 1, 0, 0, 0, 0, 0)
 _FIRST_SPREAD, _LAST_SPREAD = 0.5, 0.15
 
 
@@ -58,7 +58,7 @@ def tune(generations, pairs, episodes, changes=None):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--generations", type=int, default=45)
+    parser.add_argument("--generations", type=int, default=90)
     parser.add_argument("--pairs", type=int, default=12, help="of candidates in a generation")
     parser.add_argument("--episodes", type=int, default=8, help="of each preset in a generation")
     args = parser.parse_args()

@@ -85,7 +85,7 @@ def test_a_step_is_a_submission_or_two_more_hours():
 
 def test_no_feature_is_constant_or_far_from_unit_scale():
     steps = play(make("queue-capped", DEEP_CUTS, reward="accrued"), Random)
-    steps += play(make(reward="accrued"), Random)
+    steps += play(make(changes=None, reward="accrued"), Random)
     obs = np.array([step[0] for step in steps])
     assert [
         name for name, varies in zip(make().features, obs.std(axis=0), strict=True) if not varies

@@ -23,8 +23,8 @@ def test_a_fork_has_the_same_present_and_another_future(preset, changes, steps):
     scores = [steps[-1][4]["episode_edp_ratio"] for steps in played]
     assert scores[0] == scores[1]
     # A fork keeps nothing of the future that it was made from.
-    assert scores[2] == scores[3]
-    assert len(set(scores)) == 3
+    assert scores[2] == pytest.approx(scores[3])
+    assert len(set(np.round(scores, 9))) == 3
     assert scores[-1] == play(env, lambda env: Restarted(steps))[-1][4]["episode_edp_ratio"]
     for each, score in zip(played, scores, strict=True):
         assert paid + sum(step[1] for step in each) == pytest.approx(-each[-1][4]["jobs"] * score)

@@ -8,7 +8,7 @@ from tf_gym.compiled.jit import inner, kernel
 from tf_gym.controllers.base import Controller
 from tf_gym.scheduler_env.actions import Action
 from tf_gym.scheduler_env.features import OBSERVATION
-from tf_gym.telemetry.commands import LAUNCH_RING, RACK_GROUP
+from tf_gym.telemetry.commands import POD_GROUP, RACK_GROUP
 
 
 class Constants(NamedTuple):
@@ -29,7 +29,7 @@ class Constants(NamedTuple):
     power_by_slowdown: float = 0.0
     power_by_queue: float = 0.0
     power_by_cap: float = 0.0
-    grouping: float = -1.0
+    rack_groups: float = -1.0
 
 
 @inner
@@ -47,7 +47,7 @@ def choose(obs: np.ndarray, k: Constants) -> Action:
     level = k.power_base + k.power_by_size * o.relative_size + k.power_by_queue * queue
     level += k.power_by_saving * o.limit_saving + k.power_by_slowdown * o.limit_slowdown
     level += k.power_by_cap * o.cap_pressure
-    grouping = RACK_GROUP if o.uplink_time > k.grouping else LAUNCH_RING
+    grouping = RACK_GROUP if o.uplink_time > k.rack_groups else POD_GROUP
     return priority, patience, int(min(max(level, 0.0), 3.0)), grouping
 
 
