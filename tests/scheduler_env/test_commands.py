@@ -76,7 +76,8 @@ def test_only_the_averaged_engine_runs_episodes():
         tf_gym.compare(["rule"], engine="exact", **QUICK)
 
 
-def test_a_trained_run_is_a_row_and_a_scheduler(cli, tmp_path):
+def test_a_trained_run_is_a_row_and_a_scheduler(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     run, short = tmp_path / "run", ("--set", "workload.days=0.1")
     (config := tmp_path / "ppo.toml").write_text("envs = 2\nn_steps = 64\nval_episodes = 2\n")
     common = ("--env", ID, *short)
