@@ -1,5 +1,7 @@
 """The dispatcher's state: jobs with their settings, and the cells that they hold, in one buffer."""
 
+from typing import Any
+
 import numpy as np
 
 from tf_gym.cluster.fabric import Fabric
@@ -128,8 +130,8 @@ def new_queue(fabric: Fabric, jobs: np.ndarray) -> np.ndarray:
 
 
 @inline
-def cells_of(q: JobQueue) -> Cells:
-    """The queue's cells, as the placements take them."""
+def cells_of(q: Any) -> Cells:
+    """A `JobQueue`'s cells, as the placements take them. In a kernel, its tables are arrays."""
     return Cells(
         q.cell_size,
         q.cell_free,
