@@ -77,6 +77,14 @@ def test_any_actions_finish_every_job_on_gpus_of_its_own(case, episode, choice, 
     assert all(job.end_s > job.submit_s for job in env.jobs())
 
 
+def test_in_a_crowd_the_forecast_is_rarer_and_still_sums_to_the_score(tmp_path):
+    rows = [(86_400 * (k // 600), 1, 100 + k % 600) for k in range(3000)]
+    steps = play(make(trace=write_trace(tmp_path / "jobs.csv", rows)), "rule")
+    info = steps[-1][4]
+    assert info["jobs"] == 600
+    assert sum(step[1] for step in steps) == pytest.approx(-600 * info["episode_edp_ratio"])
+
+
 def test_a_step_is_a_submission_or_two_more_hours():
     env = make()
     steps = play(env, "rule")
@@ -195,7 +203,7 @@ def test_an_episodes_number_and_split_choose_its_jobs():
 
 def test_generated_days_have_their_load_cycle_and_limits():
     env = make(changes={"workload": {"days": 300, "arrival_shape": 1}})
-    jobs = env.episodes.draw(0).setup.jobs
+    jobs = env._episodes.draw(0).setup.jobs
     assert jobs["gpus"] @ jobs["duration_s"] / (256 * 300 * 86_400) == pytest.approx(0.85, rel=0.06)
     wave = 2 * np.exp(2j * np.pi * jobs["submit_s"] / 86_400).mean()
     assert (abs(wave), np.angle(wave) * 12 / np.pi % 24) == pytest.approx((0.29, 14), rel=0.06)

@@ -69,7 +69,7 @@ class SchedulerEnv(Front, gym.Env[np.ndarray, np.ndarray]):
             raise unknown("reward", reward, rewards.REWARDS)
         given = ENTRY.load_scenario(scenario, trace)
         self.scenario = in_days(given)
-        self.episodes = Episodes(self.scenario, split)
+        self._episodes = Episodes(self.scenario, split)
         self.observation_space, self.action_space = spaces = new_spaces()
         self.description = Description(ENTRY.id, keywords, (given,), None, split, *spaces)
         self._forecasts = keywords.reward == "forecast"
@@ -85,8 +85,8 @@ class SchedulerEnv(Front, gym.Env[np.ndarray, np.ndarray]):
         chosen = arguments.checked_number(chosen, "episode option")
         super().reset(seed=seed)
         number = arguments.pick_episode(self.np_random, chosen)
-        drawn = self.episodes.draw(number)
-        twin = run_scheduler(drawn) if chosen is None else twin_of(self.episodes, number)
+        drawn = self._episodes.draw(number)
+        twin = run_scheduler(drawn) if chosen is None else twin_of(self._episodes, number)
         self._begin(number, drawn, new_episode(drawn.setup, drawn.seed), twin)
         self.resets, self._status, self._snapshots = self.resets + 1, rewards.RUNNING, []
         obs, e = np.empty(len(FEATURES), np.float32), Episode(self._under_way().buffer)
@@ -130,13 +130,14 @@ class SchedulerEnv(Front, gym.Env[np.ndarray, np.ndarray]):
             (self.observation_space, self.action_space)
         )
         fork._begin(self._under_way().number, drawn, buffer, run_scheduler(drawn))
+        rewards.pay_from_here(self._under_way().buffer, buffer, self._forecasts)
         fork._snapshots, fork.np_random = self._snapshots.copy(), rng
         return fork
 
     def another_future(self, seed: int | None) -> tuple[Drawn, np.ndarray, np.random.Generator]:
         """What a fork holds, without its twin. This is not part of the stable interface."""
         now, self.peeked = self._under_way(), True
-        return redraw(self.episodes, now.drawn, now.buffer, seed)
+        return redraw(self._episodes, now.drawn, now.buffer, seed)
 
     def jobs(self) -> list[ScheduledJob]:
         """Every job that has been given its settings so far, in order of submission."""
@@ -152,7 +153,7 @@ class SchedulerEnv(Front, gym.Env[np.ndarray, np.ndarray]):
     @property
     def skipped(self) -> Mapping[str, int]:
         """A trace's jobs that no episode holds, counted by reason."""
-        return self.episodes.period.skipped if self.episodes.period else {}
+        return self._episodes.period.skipped if self._episodes.period else {}
 
     def render(self) -> Any:
         """Draws the queue and the racks so far, as `render_mode` says."""

@@ -16,6 +16,7 @@ from tf_gym.workload.fitting import drop_oversized, fit_load, trace_jobs, warn_o
 from tf_gym.workload.splits import SPLITS, in_split, split_number
 
 _SEEDS_A_SPLIT = 2**61
+_WINDOWS_TRIED = 8
 
 
 class Drawn(NamedTuple):
@@ -77,6 +78,19 @@ class Episodes:
             jobs, clock_s = self._window(self.period, history, seed)
         setup = Setup(scenario, jobs, clock_s=clock_s)
         return Drawn(setup._replace(caps=feed_caps_for(setup, seed)), seed, history)
+
+    def draw_unlike(self, seed: int, rng: np.random.Generator) -> Drawn:
+        """A random episode, without any job of the one whose disturbances have this seed."""
+        if self.period is None:
+            return self.draw(int(rng.integers(_SEEDS_A_SPLIT)))
+        real_ids, tried = self.draw(seed - self._first_seed).setup.jobs["job_id"], []
+        for episode in rng.integers(_SEEDS_A_SPLIT, size=_WINDOWS_TRIED).tolist():
+            other = self.draw(episode)
+            is_new = ~np.isin(other.setup.jobs["job_id"], real_ids)
+            if is_new.all():
+                return other
+            tried.append(other._replace(setup=other.setup._replace(jobs=other.setup.jobs[is_new])))
+        return max(tried, key=lambda other: len(other.setup.jobs))
 
     def _window(self, period: Period, block: int, seed: int) -> tuple[np.ndarray, float]:
         """The jobs from the first that comes after a moment in a block, and its time of day."""

@@ -8,13 +8,13 @@ from tf_gym.scheduler_env.episodes import Drawn, Episodes
 from tf_gym.scheduler_env.state import WORKING, Episode, new_episode
 from tf_gym.scheduling.caps import Caps
 from tf_gym.scheduling.dispatch_state import JobQueue
+from tf_gym.scheduling.interface import Setup
 from tf_gym.sim import averaged
 from tf_gym.sim.state import World
 from tf_gym.support.records import Byte, Table
 from tf_gym.workload.days import DAY_S, LIMIT_SIGMA
 from tf_gym.workload.episodes import span_s
 
-_EPISODES = 2**61
 # A job takes its duration from jobs of its own size, if so many of those could be it.
 _ENOUGH_ALIKE = 30
 
@@ -28,12 +28,13 @@ def redraw(
     now_s, arrived = float(q.head["now_s"]), int(q.head["arrived"])
     # The same seed gives another future at another moment, or in another episode.
     rng = np.random.default_rng(None if seed is None else [seed, drawn.seed, q.head["passes"]])
-    other = episodes.draw(int(rng.integers(_EPISODES)))
+    other = episodes.draw_unlike(drawn.seed, rng)
     known = setup.jobs[setup.jobs["submit_s"] <= now_s]
     unfinished = np.r_[q.present[: q.head["present"]], arrived : len(known)].astype(int)
     done_s = known["duration_s"] - _left_gpu_s(e)[: len(known)] / known["gpus"]
     for index in unfinished:
-        known["duration_s"][index] = _duration_s(other.setup.jobs, known[index], done_s[index], rng)
+        drawn_s = _duration_s(other.setup.jobs, known[index], done_s[index], rng)
+        known["duration_s"][index] = min(drawn_s, setup.scenario.workload.max_duration_s or np.inf)
 
     later = other.setup.jobs
     # Its days are turned, so that they begin at our time of day.
@@ -43,7 +44,7 @@ def redraw(
     later["job_id"] = known["job_id"].max() + 1 + np.arange(len(later))
     new = setup._replace(jobs=np.concatenate([known, later]))
     if setup.caps:
-        new = new._replace(caps=_joined(setup.caps, feed_caps_for(new, other.seed), now_s))
+        new = new._replace(caps=_other_cuts(new, now_s, other.seed, rng))
 
     copied = new_episode(new, drawn.seed)
     more_gpu_s = (known["duration_s"] - setup.jobs["duration_s"][: len(known)]) * known["gpus"]
@@ -75,16 +76,24 @@ def _duration_s(donors: np.ndarray, job: np.void, done_s: float, rng: np.random.
     return float(rng.choice(durations_s, p=weights / weights.sum()))
 
 
-def _joined(ours: Caps, theirs: Caps | None, now_s: float) -> Caps:
-    """Our cuts that have been announced, and then theirs. A cut is two changes."""
-    assert theirs is not None
-    announced_s = now_s + ours.notice_s
+def _other_cuts(setup: Setup, now_s: float, seed: int, rng: np.random.Generator) -> Caps:
+    """The changes to the feed that have been announced, and then new ones. A cut is two changes."""
+    ours, theirs, feed = setup.caps, feed_caps_for(setup, seed), setup.scenario.power.feed
+    assert ours
+    assert theirs
+    assert feed
+    after_s = announced_s = now_s + ours.notice_s
     kept = 1 + 2 * int((ours.times_s[1::2] <= announced_s).sum())
-    # No day has two cuts.
-    after_s = max(announced_s, ours.times_s[kept - 2] + DAY_S / 2 if kept > 1 else 0.0)
+    times_s = ours.times_s[:kept].copy()
+    if kept > 1:
+        if times_s[-1] > announced_s:
+            earliest_s = max(announced_s, times_s[-2] + feed.cut_shortest_s)
+            times_s[-1] = rng.uniform(earliest_s, max(earliest_s, times_s[-2] + feed.cut_longest_s))
+        # No day has two cuts.
+        after_s = max(announced_s, times_s[-2] + DAY_S / 2)
     first = 1 + 2 * int((theirs.times_s[1::2] <= after_s).sum())
-    times_s = np.r_[ours.times_s[:kept], theirs.times_s[first:]]
-    return Caps(times_s, np.r_[ours.caps_w[:kept], theirs.caps_w[first:]], ours.notice_s)
+    caps_w = np.r_[ours.caps_w[:kept], theirs.caps_w[first:]]
+    return Caps(np.r_[times_s, theirs.times_s[first:]], caps_w, ours.notice_s)
 
 
 def _copy_past(e: Episode, fork: Episode, more_gpu_s: np.ndarray) -> None:

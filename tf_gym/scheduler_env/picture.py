@@ -39,7 +39,7 @@ def plot_episode(
     """Plays an episode. Returns its picture and its ratios."""
     front = env.unwrapped
     obs, _ = env.reset(options={"episode": episode})
-    setup, state, over = front.episodes.draw(episode).setup, None, False
+    setup, state, over = front._episodes.draw(episode).setup, None, False
     snapshots: list[Snapshot] = []
     while not over:
         action, state = ask(controller, obs, state, not snapshots)

@@ -23,7 +23,7 @@ from tf_gym.scheduling import dispatcher
 from tf_gym.scheduling.dispatch_state import START, STOP, JobQueue, new_queue
 from tf_gym.scheduling.hived import Hived
 from tf_gym.scheduling.interface import BaseScheduler, Machines, Setup
-from tf_gym.scheduling.public import Scheduler
+from tf_gym.scheduling.public import Hosted, Scheduler
 from tf_gym.workload.days import with_time_limits
 
 
@@ -125,7 +125,9 @@ class SchedulerRow:
     """Plays an environment's episodes under a whole scheduler, with no control."""
 
     def __init__(self, make: Callable[[Setup], BaseScheduler], env: Any) -> None:
-        self._make, self._episodes = make, unwrapped(env).episodes
+        self._make, self._episodes = make, unwrapped(env)._episodes
+        # A user's scheduler is told each job's true duration.
+        unwrapped(env).peeked = getattr(make, "func", None) is Hosted
 
     def play(self, episode: int) -> dict[str, float]:
         """An episode's outcome."""

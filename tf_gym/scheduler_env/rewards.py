@@ -19,6 +19,9 @@ RUNNING, TERMINATED, TRUNCATED = range(3)
 LONGEST_OVER_TWIN = 3.0
 # About how many steps a job takes in all.
 _STEPS_A_JOB = 2
+_CROWD = 256
+# In place of an action, asks for the ratio whose changes are paid, and takes no step.
+_NO_ACTION = (-1, -1, -1, -1)
 
 
 @kernel
@@ -40,10 +43,16 @@ def play(
     """
     e, q = Episode(episode), JobQueue(Episode(episode).queue)
     head, jobs, before = e.head, len(q.job), e.head.forecast
-    decide(e, *action)
-    if forecasts:
+    if action != _NO_ACTION:
+        decide(e, *action)
+    head.unforecast += 1
+    # A forecast's cost grows with the square of the jobs present, so in a crowd it is made rarely.
+    if forecasts and (head.unforecast > (q.head.present // _CROWD) ** 2 or action == _NO_ACTION):
+        head.unforecast = 0
         copy_moment(e, Episode(scratch))
         head.forecast = _forecast(Episode(scratch))
+    if action == _NO_ACTION:
+        return head.forecast if forecasts else _ratio(e, energy_j(e), q.head.job_s), RUNNING
     longest_s = LONGEST_OVER_TWIN * head.twin_end_s
     going = run_on(e, longest_s)
     if going and forecasts:
@@ -57,6 +66,14 @@ def play(
         observe(q, Context(e.context), obs)
         return reward, RUNNING
     return reward, TERMINATED if q.head.now_s <= longest_s else TRUNCATED
+
+
+def pay_from_here(original: np.ndarray, fork: np.ndarray, forecasts: bool) -> None:
+    """Has a fork pay only for changes from its present on, and not for its other future."""
+    old, new = Episode(original), Episode(fork)
+    owed = -len(old.account) * old.head["forecast"] - old.head["paid"] if forecasts else 0.0
+    ratio = play(fork, fork.copy(), _NO_ACTION, forecasts, np.empty(0, np.float32))[0]
+    new.head["paid"] = -len(new.account) * ratio - owed
 
 
 @inner

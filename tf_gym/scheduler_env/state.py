@@ -35,7 +35,8 @@ class EpisodeHead(Record):
     twin_job_s: float
     twin_end_s: float
     paid: float  # The rewards so far.
-    forecast: float  # The latest, of the final ratio.
+    forecast: float  # The latest, of the final ratio,
+    unforecast: int  # and the steps since it was made.
     # From the scenario.
     restart_s: float
     move_stall_s: float

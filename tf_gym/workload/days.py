@@ -1,5 +1,7 @@
 """What whole days of a queue add to jobs: a daily cycle of arrivals, and users' time limits."""
 
+from zlib import crc32
+
 import numpy as np
 
 from tf_gym.scenario.workload import Workload
@@ -27,7 +29,8 @@ def with_time_limits(jobs: np.ndarray, rng: np.random.Generator | None = None) -
 
     By default, the same jobs always get the same limits.
     """
-    jobs, rng = jobs.copy(), rng or np.random.default_rng(jobs["job_id"][0])
+    # Keyed by what no scheduler sees, so that none can work the durations out from the limits.
+    jobs, rng = jobs.copy(), rng or np.random.default_rng(crc32(jobs["duration_s"].tobytes()))
     drawn_s = jobs["duration_s"] * np.exp(np.abs(rng.normal(0, LIMIT_SIGMA, len(jobs))))
     jobs["time_limit_s"] = np.where(np.isnan(jobs["time_limit_s"]), drawn_s, jobs["time_limit_s"])
     return jobs
