@@ -7,7 +7,7 @@ import numpy as np
 from tf_gym.replays.ledger import gpu_figure_by_node
 from tf_gym.replays.machines import SimulatedMachines
 from tf_gym.scenario.scenario import Scenario
-from tf_gym.scheduling.history import History
+from tf_gym.scheduling.timeline import History
 from tf_gym.sim.build import empty_world
 from tf_gym.sim.hosts import hosts_of
 from tf_gym.sim.meter import PowerChart

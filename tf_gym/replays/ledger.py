@@ -7,7 +7,7 @@ import numpy as np
 from tf_gym.cluster.fabric import build_fabric
 from tf_gym.scenario.catalogues import gpus_of
 from tf_gym.scenario.scenario import Scenario
-from tf_gym.scheduling.history import History
+from tf_gym.scheduling.timeline import History
 from tf_gym.sim.hosts import hosts_of
 
 

@@ -13,7 +13,6 @@ from tf_gym.replays.energy import Energy, nominal_energy, simulated_energy
 from tf_gym.replays.jobs import rebased
 from tf_gym.replays.ledger import gpu_figure_by_node
 from tf_gym.replays.limits import limits_of
-from tf_gym.replays.machines import LEAST_WORK_GPU_S
 from tf_gym.replays.meter import Calendar, Reading, reading_of
 from tf_gym.replays.outcomes import Outcome, outcome_of, working_j
 from tf_gym.replays.pauses import least_draw
@@ -27,9 +26,9 @@ from tf_gym.scenario.loading import load_scenario
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.scheduling.caps import Caps
 from tf_gym.scheduling.fairness import dominant_share_fairness
-from tf_gym.scheduling.history import History
-from tf_gym.scheduling.interface import BaseScheduler, Setup, play
+from tf_gym.scheduling.interface import LEAST_WORK_GPU_S, BaseScheduler, Setup, play
 from tf_gym.scheduling.nominal import NominalMachines
+from tf_gym.scheduling.timeline import History
 from tf_gym.sim.hosts import hosts_of
 from tf_gym.support.errors import InputError
 

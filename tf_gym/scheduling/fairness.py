@@ -6,8 +6,8 @@ Each type of GPU is a resource. A tenant's dominant share is the largest share t
 import numpy as np
 
 from tf_gym.cluster.fabric import Fabric
-from tf_gym.scheduling.history import History
 from tf_gym.scheduling.quotas import number_tenants
+from tf_gym.scheduling.timeline import History
 
 MOMENTS = 256
 

@@ -12,7 +12,8 @@ from tf_gym.cluster.fabric import build_fabric
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.scenario.scheduling import Scheduling
 from tf_gym.scheduling.custom import find_placement
-from tf_gym.scheduling.history import Timeline, cut_windows, place_timeline, queue_timeline
+from tf_gym.scheduling.history import cut_windows, place_timeline, queue_timeline
+from tf_gym.scheduling.timeline import Timeline
 from tf_gym.workload.generators import make_generator
 from tf_gym.workload.runs import Window
 

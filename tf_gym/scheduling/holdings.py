@@ -29,7 +29,7 @@ class Head(Record):
     planned: int
 
 
-class Job(Record):
+class HeldJob(Record):
     """A job's place and its allowance."""
 
     ran_s: float  # For how long it had held GPUs
@@ -97,7 +97,7 @@ class Holdings(Tables):
     """One cluster: `Holdings(buffer)`."""
 
     head: Head
-    job: Table[Job]
+    job: Table[HeldJob]
     holding: Table[Holding]
     node: Table[Node]
     rack: Table[Rack]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tf_gym.scheduling.history import History, Timeline
+from tf_gym.scheduling.timeline import History, Timeline
 
 
 class BusyTime:

@@ -11,10 +11,11 @@ from tf_gym.scenario.scenario import Scenario
 from tf_gym.scenario.scheduling import Scheduling
 from tf_gym.scheduling.custom import Custom
 from tf_gym.scheduling.futures import Past
-from tf_gym.scheduling.history import History, place_timeline, queue_timeline
+from tf_gym.scheduling.history import place_timeline, queue_timeline
 from tf_gym.scheduling.interface import Recording, Setup, play
 from tf_gym.scheduling.nominal import NominalMachines
 from tf_gym.scheduling.recorded import Recorded, match_recording, nothing_recorded
+from tf_gym.scheduling.timeline import History
 from tf_gym.support.errors import InputError
 from tf_gym.workload.fitting import drop_oversized, fit_load, trace_jobs, warn_of_skips
 from tf_gym.workload.splits import in_split
