@@ -14,22 +14,22 @@ from tf_gym.telemetry.commands import POD_GROUP, RACK_GROUP
 class Constants(NamedTuple):
     """From `python -m benchmarks.scheduler.tune`. Each weighs a feature or is a threshold."""
 
-    length_by_size: float = 0.5
-    length_by_ran: float = 0.0
-    priority_1: float = -0.3
-    priority_2: float = 0.6
-    priority_3: float = 1.3
-    harm_by_length: float = 0.3
-    harm_by_racks: float = 0.0
-    patience_1: float = -0.5
-    patience_2: float = 0.0
-    power_base: float = 0.0
-    power_by_size: float = 1.0
-    power_by_saving: float = 0.0
-    power_by_slowdown: float = 0.0
-    power_by_queue: float = 0.0
-    power_by_cap: float = 0.0
-    rack_groups: float = -1.0
+    length_by_size: float = 0.71
+    length_by_ran: float = -0.01
+    priority_1: float = 1.33
+    priority_2: float = 2.15
+    priority_3: float = 2.79
+    harm_by_length: float = -0.16
+    harm_by_racks: float = 0.16
+    patience_1: float = 1.73
+    patience_2: float = -0.84
+    power_base: float = 2.32
+    power_by_size: float = 2.07
+    power_by_saving: float = -1.05
+    power_by_slowdown: float = 0.18
+    power_by_queue: float = -1.2
+    power_by_cap: float = 0.69
+    rack_groups: float = -1.58
 
 
 @inner
