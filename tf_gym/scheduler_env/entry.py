@@ -14,7 +14,7 @@ _MOST_WEIGHTED_JCT = 1.05
 _SCHEDULERS = ("hived", "tiresias", "compacting")
 # The settings of the shipped `ppo`. agents/ppo.toml explains the keys.
 _PPO = {
-    "steps": 1_500_000,
+    "steps": 786_432,
     "round_steps": 98_304,
     "variations": [
         {"weight": 4},

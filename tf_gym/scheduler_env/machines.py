@@ -65,6 +65,20 @@ def energy_j(e: Episode) -> float:
     return e.head.energy_j + e.head.wall_factor * gpus_j
 
 
+@inner
+def work_left_gpu_s(e: Episode) -> float:
+    """What the jobs now present have still to do."""
+    q, w, total_gpu_s = JobQueue(e.queue), World(e.world), 0.0
+    for index in q.present[: q.head.present]:
+        total_gpu_s += e.account[index].left_gpu_s
+    for j in range(w.head.jobs):
+        job = w.job[j]
+        if job.phase != GONE:
+            done_gpu_s = e.account[job.job_id].left_gpu_s - (job.goal_gpu_s - job.work_gpu_s)
+            total_gpu_s -= max(0.0, done_gpu_s)
+    return total_gpu_s
+
+
 @kernel
 def energy_so_far_j(episode: np.ndarray) -> float:
     """`energy_j`, from Python."""

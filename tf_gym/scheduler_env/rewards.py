@@ -6,7 +6,7 @@ import numpy as np
 
 from tf_gym.compiled.jit import inline, inner, kernel
 from tf_gym.scheduler_env.features import Context, observe
-from tf_gym.scheduler_env.machines import decide, energy_j, run_on
+from tf_gym.scheduler_env.machines import decide, energy_j, run_on, work_left_gpu_s
 from tf_gym.scheduler_env.state import Episode, copy_moment
 from tf_gym.scheduling.dispatch_state import JobQueue
 from tf_gym.sim import averaged
@@ -81,9 +81,14 @@ def _forecast(e: Episode) -> float:
     """The final ratio, if the jobs now present run on as they are. It uses up `e`."""
     q = JobQueue(e.queue)
     _hold_at_means(World(e.world))
+    now_gpu_s, left_gpu_s = q.head.held_gpu_s, work_left_gpu_s(e)
     run_on(e, 0.0)
     rest = e.to_come[q.head.arrived]
-    return _ratio(e, energy_j(e) + rest.energy_j, q.head.job_s + rest.job_s)
+    # No later job is in this run, but each GPU-second held beyond the ideal keeps some waiting.
+    # Left out, that makes slowing a large job look cheaper than it is.
+    excess_gpu_s = q.head.held_gpu_s - now_gpu_s - left_gpu_s
+    delay_s = e.head.delay_per_gpu * excess_gpu_s * (rest.job_s > 0)
+    return _ratio(e, energy_j(e) + rest.energy_j, q.head.job_s + delay_s + rest.job_s)
 
 
 @inline

@@ -34,6 +34,7 @@ class EpisodeHead(Record):
     twin_energy_j: float
     twin_job_s: float
     twin_end_s: float
+    delay_per_gpu: float  # Its jobs' time beyond the ideal, for each GPU-second of work.
     paid: float  # The rewards so far.
     forecast: float  # The latest, of the final ratio,
     unforecast: int  # and the steps since it was made.
@@ -113,6 +114,8 @@ def set_twin(buffer: np.ndarray, jobs: np.ndarray, energy_j: np.ndarray, end_s: 
     e, jct_s, ideal_s = Episode(buffer), end_s - jobs["submit_s"], jobs["duration_s"]
     e.head["twin_energy_j"], e.head["twin_job_s"] = energy_j.sum(), jct_s.sum()
     e.head["twin_end_s"] = end_s.max()
+    overhead_s = max(0.0, (jct_s - ideal_s).sum())
+    e.head["delay_per_gpu"] = overhead_s / (jobs["gpus"] @ ideal_s)
     # A job to come counts at its ideal cost with the twin's mean overhead. Its own cost in the
     # twin would bring the twin's luck into the reward when it arrives.
     ideal_j = ideal_s * jobs["gpus"] * Context(e.context).profile["ideal_w"]
