@@ -7,8 +7,6 @@ import pytest
 
 import tf_gym
 from tests.samples import rows
-from tf_gym.evaluation.episodes import play_episodes
-from tf_gym.evaluation.statistics import paired_edp
 from tf_gym.ids.entry import TRAINED
 from tf_gym.tasks.v0.features import NODE_FEATURES
 
@@ -18,14 +16,14 @@ def env():
     return gym.make("Thunderfield-v0", scenario="small")
 
 
-@pytest.mark.parametrize("placement", ["tiresias", "hived"])
-@pytest.mark.parametrize("name", ["dl-amcc", "ppo"])
-def test_shipped_weights_beat_static(name, placement):
-    env = gym.make("Thunderfield-v0", placement=placement, split="val")
-    static, ours = (
-        play_episodes(env, tf_gym.load_controller(n, env), range(12)) for n in ("static", name)
-    )
-    assert paired_edp(ours, static).high < 1
+@pytest.mark.parametrize(
+    ("env_id", "recorded"),
+    [("Thunderfield-v0", [0.892, 0.903, 0.908, 0.907]), ("ThunderfieldSite-v0", [0.82, 0.811])],
+)
+def test_shipped_weights_keep_their_scores(env_id, recorded):
+    table = tf_gym.compare(["dl-amcc", "ppo"], env=env_id, episodes=12, split="val")
+    # Rounding differs between processors, and contention amplifies it.
+    assert table.edp_ratio.tolist() == pytest.approx(recorded, abs=0.005)
 
 
 @pytest.mark.parametrize("scenario", ["small", {"cluster": {"pods": 5}}, {"control": {"stack": 1}}])
