@@ -75,7 +75,7 @@ def main():
     table = tf_gym.compare(rows, env=ID, scenario=scenario, episodes=args.episodes, split="val")
     columns = ["controller", "edp_ratio", "energy_ratio", "jct_ratio", "weighted_jct_ratio"]
     print(table[columns].to_string(index=False, float_format="%.3f"))
-    print(f"See the learning curve with: tensorboard --logdir {shlex.quote(str(args.out.parent))}")
+    print(f"See the learning curve with: tensorboard --logdir {shlex.quote(str(args.out))}")
 
 
 if __name__ == "__main__":

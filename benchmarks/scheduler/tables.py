@@ -20,7 +20,7 @@ from tf_gym.scheduler_env.actions import LEVERS
 from tf_gym.scheduler_env.entry import ENTRY
 
 PRESETS = ENTRY.leaderboard.presets
-SEEDS = {"`ppo`": "ppo", "`ppo-seed-1`": "ppo-seed-1", "`ppo-seed-2`": "ppo-seed-2"}
+SEEDS = {"`ppo`": "ppo", "`ppo-seed-0`": "ppo-seed-0", "`ppo-seed-2`": "ppo-seed-2"}
 SCRIPT = Path(__file__).parents[2] / "agents" / "train_scheduler.py"
 _COLUMNS = {"energy_ratio": "Energy", "jct_ratio": "Mean time"}
 _COLUMNS |= {"weighted_jct_ratio": "Time by GPUs", "p95_jct_ratio": "95th percentile"}

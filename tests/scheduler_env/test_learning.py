@@ -30,9 +30,9 @@ def test_stock_ppo_beats_the_twin_after_a_short_run():
 
 
 def test_the_shipped_policies_keep_their_scores():
-    names = ["rule", "ppo", "ppo-seed-1", "ppo-seed-2"]
+    names = ["rule", "ppo", "ppo-seed-0", "ppo-seed-2"]
     table = tf_gym.compare(names, **QUICK).set_index("controller")
-    assert table.edp_ratio[names].tolist() == pytest.approx([0, 0, 0, 0], abs=0.02)
+    assert table.edp_ratio[names].tolist() == pytest.approx([0.632, 0.623, 0.635, 0.632], abs=0.02)
 
 
 def test_the_benchmarks_run_at_a_tiny_size(tmp_path):

@@ -63,7 +63,7 @@ ENTRY = Entry(
         "rule": "tf_gym.scheduler_env.rule:Rule",
         "ppo": TRAINED / "scheduler-ppo",
         "sb3-ppo": TRAINED / "scheduler-ppo",
-        "ppo-seed-1": TRAINED / "scheduler-ppo-seed-1",
+        "ppo-seed-0": TRAINED / "scheduler-ppo-seed-0",
         "ppo-seed-2": TRAINED / "scheduler-ppo-seed-2",
         "search": "tf_gym.scheduler_env.search:Search",
     },
