@@ -63,6 +63,8 @@ class Outcome(NamedTuple):
 def scenarios(env_id: str = V0) -> dict[str, Scenario]:
     """Every preset that an id takes, and rough scenarios."""
     found = {name: load_scenario(name) for name in preset_names()}
+    # Only whole schedules can hold a feed.
+    found = {name: scenario for name, scenario in found.items() if not scenario.power.feed}
     found |= {"rough": load_scenario(ROUGH), "rough, capped": load_scenario(ROUGH, ROUGH_CAP)}
     takes_cap = entry_of(env_id).takes_cap
     return {name: one for name, one in found.items() if takes_cap or not one.power.site_cap}

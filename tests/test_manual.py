@@ -204,7 +204,7 @@ def test_mypy_rejects_a_misspelt_field_in_a_kernel(monkeypatch):
             code,
         ]
     )
-    assert '"Job" has no attribute "rat"' in report
+    assert '"SimJob" has no attribute "rat"' in report
 
 
 @pytest.mark.parametrize(

@@ -153,7 +153,7 @@ def test_runs_in_both_precisions_give_the_gain_of_fp8(cli, csv):
         cli("calibrate", "steps", csv(*known, *fp8), "--predict", asked, "--json")
     )
     assert slow_s / fast_s == pytest.approx(1.2, rel=0.07)
-    assert "with fp8, so" in cli("calibrate", "steps", csv(*KNOWN), "--predict", asked).err
+    assert "with fp8, so" in cli("calibrate", "steps", csv(*known), "--predict", asked).err
 
 
 def test_a_misspelt_optional_column_gets_a_warning(cli, csv):

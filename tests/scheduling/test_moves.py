@@ -239,4 +239,4 @@ def test_a_record_has_the_same_episodes_with_moves_and_forks_reach_them(tmp_path
         assert env.fork(0).jobs() == env.jobs()
         fork = recorded.fork(0).fork(1)
         assert {fork.step(env.noop_action())[1] for _ in range(12)} == {-1}
-    assert any(episodes_of(env).window(0, episode).runs["moved"].any() for episode in range(8))
+    assert any(episodes_of(env).pool(0).window(episode).runs["moved"].any() for episode in range(8))

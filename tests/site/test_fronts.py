@@ -130,7 +130,7 @@ def test_a_planner_saves_under_a_cap(scenario, name):
     assert score(env, tf_gym.load_controller(name, env)) < 1
 
 
-def test_a_replay_runs_the_sites_controllers_with_no_lag_and_refuses_a_cap(cli):
+def test_a_replay_runs_the_sites_controllers_with_estimated_lag_and_refuses_a_cap(cli):
     lags = []
 
     class Watched:
@@ -148,6 +148,6 @@ def test_a_replay_runs_the_sites_controllers_with_no_lag_and_refuses_a_cap(cli):
     table = tf_gym.replay("fifo", controllers, env="ThunderfieldSite-v0", **short)
     assert (table["saved_share"][1:] != 0).all()
     assert len(lags) > 10
-    assert not np.any(lags)
+    assert np.any(lags)
     refused = cli("replay", "--env", "ThunderfieldSite-v0", "--scenario", "capped")
     assert "cannot hold it" in refused.err
