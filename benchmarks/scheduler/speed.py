@@ -53,6 +53,9 @@ def table(episodes=8, changes=None):
         scenario = tf_gym.load_scenario(tf_gym.load_scenario(preset, size), changes)
         cells = []
         for reward, policy in ("forecast", "rule"), ("forecast", "random"), ("accrued", "rule"):
+            if size and policy == "random":
+                cells.append("Not timed: it takes many minutes")
+                continue
             steps, used_s = timed_episodes(scenario, reward, policy, count)
             episode_s[label, reward, policy] = used_s / count
             cells.append(f"{1e6 * used_s / steps:,.0f} µs ({cartpole_s * steps / used_s:.3f})")

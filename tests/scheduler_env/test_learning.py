@@ -40,5 +40,5 @@ def test_the_benchmarks_run_at_a_tiny_size(tmp_path):
     for part, rows in (tables.presets, 3 * 8), (tables.levers, 5), (tables.search, 3):
         assert sum(" 0." in line or " 1." in line for line in part(scoring).splitlines()) == rows
     assert tables.engines(scoring).count("\n") == 3
-    assert speed.table(1, {"workload": {"days": 0.05}}).count("µs (") == 4 * 3
+    assert speed.table(1, {"workload": {"days": 0.05}}).count("µs (") == 3 * 3 + 2
     assert tune.tune(2, 2, 1, {"workload": {"days": 0.25}}) != tune.START
