@@ -49,12 +49,14 @@ class DeferredCache(caching.NullCache):
             stored = caching.FunctionCache(self._function)
         finally:
             settings.CACHE_DIR = before
-        stored._cache_file.__class__ = _CheckedFile
+        # Numba would add a subfolder for each install, though the folder already names the code.
+        stamp = stored._impl.locator.get_source_stamp()
+        stored._cache_file = _CheckedFile(str(folder), stored._impl.filename_base, stamp)
         return stored
 
     @property
     def cache_path(self) -> Any:
-        return self._stored.cache_path
+        return self._folder()
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         return self._stored.load_overload(sig, target_context)
