@@ -47,10 +47,8 @@ def test_a_written_workload_reads_back_as_the_same_jobs(cli, tmp_path, name):
     result = cli("workload", "--scenario", name, "--jobs", 200, "--out", out)
     assert "run time, minutes" in result.out
     drawn, read = draw(scenario, 200), trace_jobs(read_trace(out), scenario, seed=9)
-    for field in set(drawn.dtype.names) - {"tenant", "is_mean"}:
+    for field in set(drawn.dtype.names) - {"tenant"}:
         np.testing.assert_allclose(read[field], drawn[field], err_msg=field)
-    # A trace's only column of power is a mean, over compute and waits together.
-    assert (read["is_mean"] == ~np.isnan(drawn["demand_w"])).all()
     assert len(set(read["tenant"])) == len(set(drawn["tenant"]))
 
 

@@ -254,6 +254,7 @@ def test_our_csv_keeps_every_field_and_guards_text(read, tmp_path):
         tenant=np.array(["@é", "'quoted'"], object),
         submit_s=np.array([0, 0.1 + 0.2]),
         mean_power_w=np.array([np.nan, 212.345]),
+        busy_power_w=np.array([88.5, np.nan]),
         active_share=np.array([1 / 3, 1]),
         idle_gpus=np.array([0, 2]),
     )

@@ -40,6 +40,7 @@ COLUMNS = {
     "model": ("model_name",),
     "tenant": ("vc", "cluster", "user"),
     "mean_power_w": (),
+    "busy_power_w": (),
     "start_s": ("start_time", "scheduled_time"),
     "node_list": (),
     "active_share": (),
@@ -63,6 +64,7 @@ _GUARD = re.compile(rf"^'(?=['=+\-@\t\r]|({'|'.join(TOTALS)})$)", re.IGNORECASE)
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e]|\\(?=u[0-9a-f]{4})")
 _SPELT = re.compile(r"\\u([02][0-9a-f]{3})")
 _OUR_FORMAT = "trace CSV"
+_POWERS = ("mean_power_w", "busy_power_w")
 
 
 def format_name(layout: Layout) -> str:
@@ -93,7 +95,7 @@ def read_job_table(stream: TextStream, layout: Layout) -> JobLog:
         "start_s": table.times("start_s"),
         "gpus": table.numbers("gpus"),
         "duration_s": table.durations("duration_s"),
-        "mean_power_w": table.numbers("mean_power_w", "W"),
+        **{name: table.numbers(name, "W") for name in _POWERS},
         "active_share": table.numbers("active_share"),
         "idle_gpus": table.numbers("idle_gpus"),
         "time_limit_s": table.time_limits("time_limit_s"),
@@ -216,14 +218,11 @@ def _read_about(table: Table) -> float | None:
 
 def _check_ranges(table: Table, fields: dict[str, np.ndarray]) -> None:
     submit_s, gpus, idle = fields["submit_s"], fields["gpus"], fields["idle_gpus"]
-    power_w, share = fields["mean_power_w"], fields["active_share"]
+    share, not_watts = fields["active_share"], "is not one GPU's watts. Correct or clear it"
     faults = {
         "submit_s": (abs(submit_s) > 1e11, "is too large for seconds. Give seconds or a date"),
         "gpus": (gpus % 1 > 0, "is not a whole number of GPUs. Round it or remove the row"),
-        "mean_power_w": (
-            (power_w <= 0) | (power_w > 5000),
-            "is not one GPU's watts. Correct or clear it",
-        ),
+        **{name: ((fields[name] <= 0) | (fields[name] > 5000), not_watts) for name in _POWERS},
         "time_limit_s": (fields["time_limit_s"] < 0, "is negative. Correct or clear it"),
         "active_share": ((share < 0) | (share > 1), "is not a share. Give 0 to 1"),
         "idle_gpus": (

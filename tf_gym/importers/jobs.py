@@ -24,6 +24,7 @@ OPTIONAL: dict[str, str | float] = {
     "model": "",
     "tenant": "",
     "mean_power_w": np.nan,
+    "busy_power_w": np.nan,
     "start_s": np.nan,
     "node_list": "",
     "active_share": 1.0,

@@ -35,7 +35,8 @@ def trace_jobs(trace: Trace, scenario: Scenario, seed: int = 0) -> np.ndarray:
     jobs["model"][trace.service] = list(models).index("serving")
     jobs["model"] = np.where(model < 0, jobs["model"], model)
     jobs["tenant"] = [tenants.get(name, -1) for name in trace.tenant]
-    jobs["demand_w"] = np.where(np.isnan(trace.mean_power_w), jobs["demand_w"], trace.mean_power_w)
+    for power_w in trace.busy_power_w, trace.mean_power_w:
+        jobs["demand_w"] = np.where(np.isnan(power_w), jobs["demand_w"], power_w)
     jobs["is_mean"] = ~np.isnan(trace.mean_power_w)
     jobs["active_share"], jobs["idle_gpus"] = trace.active_share, trace.idle_gpus
     jobs["time_limit_s"], jobs["service"] = trace.time_limit_s, trace.service

@@ -17,6 +17,7 @@ class Trace:
         model: Text, empty where unknown.
         tenant: Text, empty where unknown.
         mean_power_w: A GPU's mean power under this job, NaN where unknown.
+        busy_power_w: Its power while it computes, which counts only where the mean is unknown.
         start_s: When the job really started, on `submit_s`'s clock, NaN where unknown.
         node_list: The hosts it really ran on, as a Slurm host list, empty where unknown.
         active_share: The share of its time in which the job uses its GPUs, 1 where unknown.
@@ -36,6 +37,7 @@ class Trace:
     model: np.ndarray
     tenant: np.ndarray
     mean_power_w: np.ndarray
+    busy_power_w: np.ndarray
     start_s: np.ndarray
     node_list: np.ndarray
     active_share: np.ndarray
