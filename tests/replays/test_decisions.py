@@ -33,16 +33,6 @@ def test_a_service_keeps_its_hours_and_overruns_are_counted(
     assert (row.timed_out, row.gpu_hours_added) == (1, pytest.approx(3, rel=1e-3))
 
 
-def test_a_service_that_a_scheduler_preempts_still_gets_its_hours(replay_jobs, paper_site):
-    paper_site["scheduling"] = {"queue_thresholds_gpu_s": [100]}
-    jobs = [
-        {"gpus": 8, "duration_s": 900, "service": 1},
-        {"gpus": 8, "duration_s": 9, "submit_s": 99},
-    ]
-    service = replay_jobs(jobs, paper_site, ["tiresias"]).attrs["per_job"].iloc[0]
-    assert service.run_s == pytest.approx(900)
-
-
 def test_each_job_gets_the_limit_of_its_first_rule(replay_jobs, paper_site):
     labels = [("ann", "low", 1), ("ann", "high", 1), ("bo", "high", 4), ("bo", "high", 1)]
     jobs = [HOUR | {"tenant": tenant, "qos": qos, "gpus": n} for tenant, qos, n in labels]

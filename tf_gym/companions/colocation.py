@@ -135,7 +135,8 @@ class Reactive(Slot):
                 hosts = known.setdefault(self.fabric.node_gpu_type[pieces["node"][0]], [])
                 kinds = np.full(len(hosts), self._kind(machines, job))
                 host = self._best_host(job, hosts, kinds, self._sharing.measured_use)
-                if host is None:
+                # The job that joins another restarts, which a service must not.
+                if host is None or self.setup.jobs["service"][job]:
                     hosts.append(job)
                     continue
                 hosts.remove(host)

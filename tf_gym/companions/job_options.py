@@ -27,7 +27,8 @@ def planned_powerflow(setup: Setup) -> PowerFlow:
     cached = functools.lru_cache(maxsize=4096)(functools.partial(job_options, w))
     jobs = setup.jobs
     # A job that leaves its GPUs idle is not plain training, and would not run faster on more.
-    rigid = (jobs["idle_gpus"] > 0) | (jobs["active_share"] < 1)
+    # A resize is a restart, which a service must not have.
+    rigid = (jobs["idle_gpus"] > 0) | (jobs["active_share"] < 1) | jobs["service"]
     columns = (
         jobs["model"],
         jobs["gpus"],

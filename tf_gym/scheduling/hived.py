@@ -62,7 +62,9 @@ class Hived(BaseScheduler):
     def submit(self, job: int) -> None:
         self._waiting.add(job)
         heapq.heappush(self._by_owner[self._owner[job]], job)
-        heapq.heappush(self._by_size[self.gpus[job]], job)
+        # A service never borrows, since a borrower can be preempted.
+        if not self.setup.jobs["service"][job]:
+            heapq.heappush(self._by_size[self.gpus[job]], job)
 
     def finish(self, job: int, pieces: np.ndarray) -> None:
         mark(self._physical.cells, pieces, FREE)

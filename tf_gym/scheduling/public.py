@@ -63,6 +63,10 @@ class Queue:
         since_s = self._host.started_s[index] if index in self._host.running else self.now_s
         return float(self._host.ran_s[index] + self.now_s - since_s)
 
+    def is_service(self, job: JobRequest) -> bool:
+        """Whether the trace marks a job as a service, which cannot be preempted."""
+        return bool(self._host.setup.jobs["service"][self._host.positions[job.job_id]])
+
     def start(self, job: JobRequest, gpus: Any = None) -> None:
         """Gives a waiting job `gpus`, as {node: GPUs}, or by default GPUs on the fewest nodes."""
         host, index = self._host, self._position(job, self._host.waiting, "start", "waiting")
@@ -81,6 +85,11 @@ class Queue:
     def preempt(self, job: JobRequest) -> None:
         """Takes a running job's GPUs. It keeps its progress, and pays to restart."""
         host, index = self._host, self._position(job, self._host.running, "preempt", "running")
+        if self.is_service(job):
+            raise InputError(
+                f"Cannot preempt job {job.job_id}, because a service never pauses. Pass over the "
+                "jobs for which cluster.is_service(job) is true."
+            )
         mark(host.cells, self._machines.running[index], FREE)
         self._machines.stop(index)
         host.ran_s[index] += self.now_s - host.started_s[index]

@@ -9,7 +9,10 @@ from tf_gym.scheduling.placements import allocate, placement_rules
 
 
 class Tiresias(BaseScheduler):
-    """The 2D-LAS queue, with preemption and promotion, and placement by tensor skew."""
+    """The 2D-LAS queue, with preemption and promotion, and placement by tensor skew.
+
+    A service leaves the queue when it starts, with its GPUs, so that nothing can preempt it.
+    """
 
     _placement = "tiresias"
 
@@ -19,12 +22,16 @@ class Tiresias(BaseScheduler):
         self._cells = new_cells(self.fabric)
         self._queue = las.new_queue(setup.jobs["gpus"], self.fabric.gpus, settings, setup.restart_s)
         self._rules = placement_rules(self._placement, setup.jobs["model"], setup.scenario).tolist()
+        self._is_service = setup.jobs["service"].tolist()
 
     def submit(self, job: int) -> None:
         las.submit(self._queue, job)
 
     def finish(self, job: int, pieces: np.ndarray) -> None:
-        las.finish(self._queue, job)
+        if self._is_service[job]:
+            self._queue.totals["capacity"] += self.gpus[job]
+        else:
+            las.finish(self._queue, job)
         mark(self._cells, pieces, FREE)
 
     def decide(self, machines: Machines) -> float:
@@ -43,3 +50,6 @@ class Tiresias(BaseScheduler):
 
     def _start(self, machines: Machines, job: int) -> None:
         machines.start(job, allocate(self._cells, self._rules[job], self.gpus[job]))
+        if self._is_service[job]:
+            las.finish(self._queue, job)
+            self._queue.totals["capacity"] -= self.gpus[job]

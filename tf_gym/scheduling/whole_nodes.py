@@ -5,6 +5,7 @@ import numpy as np
 from tf_gym.scheduling import moves
 from tf_gym.scheduling.holdings import Holdings, new_holdings
 from tf_gym.scheduling.interface import Machines, Setup
+from tf_gym.scheduling.timers import set_timer
 from tf_gym.scheduling.tiresias import Tiresias
 from tf_gym.workload.runs import PIECE
 
@@ -47,6 +48,9 @@ class Compacting(WholeNodes):
     def _start(self, machines: Machines, job: int) -> None:
         super()._start(machines, job)
         moves.started(self._buffer, job, machines.running[job], machines.now_s)
+        if self._is_service[job]:
+            # It never becomes movable, since a move is a pause.
+            set_timer(self._holdings.timers, job, np.inf)
 
     def _place(self, job: int) -> np.ndarray:
         return self._scratch[: moves.place_of(self._buffer, job, self._scratch)].copy()
