@@ -1,0 +1,1 @@
+"""How long users wait: every feature, through every interface, on small and large inputs."""
