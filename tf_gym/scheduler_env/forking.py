@@ -5,11 +5,12 @@ import numpy as np
 from tf_gym.compiled.jit import kernel
 from tf_gym.replays.pauses import feed_caps_for
 from tf_gym.scheduler_env.episodes import Drawn, Episodes
-from tf_gym.scheduler_env.state import WORKING, Episode, new_episode
+from tf_gym.scheduler_env.state import Episode, new_episode
 from tf_gym.scheduling.caps import Caps
 from tf_gym.scheduling.dispatch_state import JobQueue
 from tf_gym.scheduling.interface import Setup
 from tf_gym.sim import averaged
+from tf_gym.sim.records import GONE
 from tf_gym.sim.state import World
 from tf_gym.support.records import Byte, Table
 from tf_gym.workload.days import DAY_S, LIMIT_SIGMA
@@ -55,10 +56,12 @@ def redraw(
 
 def _left_gpu_s(e: Episode) -> np.ndarray:
     """Each job's work still to do now, without any restart."""
-    w, left_gpu_s = World(e.world), e.account["left_gpu_s"].copy()
+    # Settling the episode itself would change its rounding.
+    _settle(world := e.world.copy())
+    w, left_gpu_s = World(world), e.account["left_gpu_s"]
     jobs = w.job[: w.head["jobs"]]
     undone_gpu_s = np.where(e.account["runs"] > 0, e.run["work_gpu_s"], np.inf)
-    in_run = e.account["state"][jobs["job_id"]] == WORKING
+    in_run = jobs["phase"] != GONE
     undone_gpu_s[jobs["job_id"][in_run]] = (jobs["goal_gpu_s"] - jobs["work_gpu_s"])[in_run]
     return np.where(e.account["state"] > 0, np.minimum(left_gpu_s, undone_gpu_s), left_gpu_s)
 
@@ -118,6 +121,11 @@ def _copy_past(e: Episode, fork: Episode, more_gpu_s: np.ndarray) -> None:
     w = World(fork.world)
     jobs = w.job[: w.head["jobs"]]
     jobs["goal_gpu_s"][:] += more_gpu_s[jobs["job_id"]]
+
+
+@kernel
+def _settle(world: Table[Byte]) -> None:
+    averaged.settle_all(World(world))
 
 
 @kernel

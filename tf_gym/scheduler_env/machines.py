@@ -16,7 +16,8 @@ from tf_gym.scheduling.dispatch_state import MOVE, START, JobQueue, held_by
 from tf_gym.scheduling.dispatcher import dispatch, finish, next_decision_s, set_clock, set_next
 from tf_gym.scheduling.interface import LEAST_WORK_GPU_S
 from tf_gym.sim import averaged
-from tf_gym.sim.driver import carry_crowds
+from tf_gym.sim.averaged.progress import settle, used_j
+from tf_gym.sim.indexing import relink
 from tf_gym.sim.records import DONE, GONE
 from tf_gym.sim.state import World
 from tf_gym.sim.steering import set_levers
@@ -61,13 +62,14 @@ def energy_j(e: Episode) -> float:
     """The jobs' own energy so far."""
     w, gpus_j = World(e.world), 0.0
     for j in range(w.head.jobs):
-        gpus_j += w.job[j].energy_j * (w.job[j].phase != GONE)
-    return e.head.energy_j + e.head.wall_factor * gpus_j
+        if w.job[j].phase != GONE:
+            gpus_j += used_j(w, w.job[j])
+    return e.head.energy_j + w.head.wall_factor * gpus_j
 
 
 @inner
 def work_left_gpu_s(e: Episode) -> float:
-    """What the jobs now present have still to do."""
+    """What the jobs now present have still to do, once they are settled."""
     q, w, total_gpu_s = JobQueue(e.queue), World(e.world), 0.0
     for index in q.present[: q.head.present]:
         total_gpu_s += e.account[index].left_gpu_s
@@ -106,7 +108,7 @@ def _begin(e: Episode, q: JobQueue, index: int, work_gpu_s: float, stalled_until
     account.holding_w = account.paused_w = account.added_w = 0.0
     working = run.gpus - run.idle_gpus
     for piece in q.piece[held_by(q.job[index])]:
-        gpus, mask, idle_w = 0, piece.mask, e.head.wall_factor * w.node[piece.node].idle_w
+        gpus, mask, idle_w = 0, piece.mask, w.head.wall_factor * w.node[piece.node].idle_w
         while mask:
             gpus, mask = gpus + 1, mask & (mask - 1)
         used = min(gpus, working)
@@ -151,8 +153,9 @@ def _take_out(e: Episode, index: int) -> float:
         return e.run[index].work_gpu_s
     w = World(e.world)
     job = w.job[_position(w, index)]
+    settle(w, job)
     job.phase, e.head.changed = GONE, True
-    e.head.energy_j += e.head.wall_factor * job.energy_j
+    e.head.energy_j += w.head.wall_factor * job.energy_j
     return job.goal_gpu_s - job.work_gpu_s
 
 
@@ -168,15 +171,17 @@ def _position(w: World, index: int) -> int:
 def _pass_on_changes(e: Episode, q: JobQueue, w: World, c: Context) -> None:
     head = e.head
     while c.cap_times_s[head.caps] <= q.head.now_s:
-        head.cap_w, head.caps, head.changed = c.caps_w[head.caps], head.caps + 1, True
-        w.head.cap_w = head.cap_w
+        w.head.cap_w, head.caps, head.changed = c.caps_w[head.caps], head.caps + 1, True
     if head.caps:
-        _review_pauses(e, q)
-    if head.changed and w.head.slots + _starting_pieces(e) > len(w.slot):
-        _exchange(e, q, w, 0)
-    if head.changed or head.starts:
-        _exchange(e, q, w, head.starts)
-        head.changed, head.starts = False, 0
+        _review_pauses(e, q, c.site.idle_w, w.head.cap_w)
+    if w.head.slots + _starting_pieces(e) > len(w.slot):
+        if head.changed:
+            averaged.exchange(w)
+        relink(w)
+    _launch_listed(e, q, w)
+    if head.changed:
+        averaged.exchange(w)
+    head.changed, head.starts = False, 0
     for index in q.present[: q.head.present]:
         account, settings = e.account[index], q.job[index].settings
         if account.must_steer and account.state == WORKING:
@@ -193,39 +198,33 @@ def _starting_pieces(e: Episode) -> int:
     return pieces
 
 
-@inner
-def _exchange(e: Episode, q: JobQueue, w: World, starts: int) -> None:
-    """Drops the jobs that are gone, and launches the first so many of those listed."""
-    old_uses, was_cold, changed = w.head.uses, w.head.cold, e.head.changed
-    for at in range(starts):
+@inline
+def _launch_listed(e: Episode, q: JobQueue, w: World) -> None:
+    for at in range(e.head.starts):
         index = e.starting[at]
         account, settings = e.account[index], q.job[index].settings
         if account.state == STARTING and account.start == at:
             averaged.launch(w, e.run[index], q.piece, False)
-            account.state, changed = WORKING, True
+            account.state, e.head.changed = WORKING, True
             account.must_steer = settings.power > 0 or settings.grouping > 0
-    if changed:
-        carry_crowds(w, old_uses)
-        averaged.reindex(w)
-        w.head.cold = was_cold
 
 
 @inline
-def _review_pauses(e: Episode, q: JobQueue) -> None:
+def _review_pauses(e: Episode, q: JobQueue, idle_w: float, cap_w: float) -> None:
     """`jobs_to_pause`, for jobs that are in order already. Services come first, and never pause."""
-    total_w = e.head.idle_w
+    total_w = idle_w
     for index in q.present[: q.head.present]:
         account = e.account[index]
-        total_w += account.added_w * (account.is_service and account.state != NO_GPUS)
+        total_w += account.added_w * (q.job[index].is_service and account.state != NO_GPUS)
     for index in q.present[: q.head.present]:
         account, run = e.account[index], e.run[index]
-        if account.is_service or account.state == NO_GPUS:
+        if q.job[index].is_service or account.state == NO_GPUS:
             continue
         total_w += account.added_w
-        if total_w > e.head.cap_w and account.state != PAUSED:
+        if total_w > cap_w and account.state != PAUSED:
             restart_gpu_s = e.head.restart_s * run.gpus * (account.state == WORKING)
             run.work_gpu_s, account.state = _take_out(e, index) + restart_gpu_s, PAUSED
             e.head.holding_w += account.paused_w
-        elif total_w <= e.head.cap_w and account.state == PAUSED:
+        elif total_w <= cap_w and account.state == PAUSED:
             e.head.holding_w -= account.paused_w
             _line_up(e, index, run.work_gpu_s)

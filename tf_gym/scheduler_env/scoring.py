@@ -34,6 +34,8 @@ def run_scheduler(drawn: Drawn, make: Callable[[Setup], BaseScheduler] = Hived) 
     """Replays an episode under a whole scheduler with no control, by default the twin's."""
     setup, scheduler = drawn.setup, make(drawn.setup)
     cluster = ReplayedCluster(setup.scenario, drawn.seed, scheduler.jobs_per_gpu)
+    if not setup.caps:
+        cluster.simulator.stop_watching()
     machines = SimulatedMachines(setup, cluster, sample_s=sample_s(setup))
     history = play(scheduler, machines)
     end_s = np.zeros(len(setup.jobs))

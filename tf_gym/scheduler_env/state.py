@@ -26,8 +26,7 @@ class EpisodeHead(Record):
 
     energy_j: float  # The jobs' own, but for the GPUs of those that are now working.
     holding_w: float  # What jobs answer for besides those GPUs: their hosts, and idle GPUs.
-    cap_w: float
-    caps: int  # The changes so far.
+    caps: int  # The cap's changes so far.
     starts: int  # The length of `starting`.
     changed: Flag  # Whether the simulator's jobs or cap have changed at this moment.
     # The twin's energy, summed completion times and last completion.
@@ -41,8 +40,6 @@ class EpisodeHead(Record):
     # From the scenario.
     restart_s: float
     move_stall_s: float
-    idle_w: float
-    wall_factor: float
 
 
 class Account(Record):
@@ -56,7 +53,6 @@ class Account(Record):
     start: Int32  # Its latest position in `starting`.
     state: Int32
     runs: Int32
-    is_service: Flag
     must_steer: Flag
 
 
@@ -87,7 +83,9 @@ def new_episode(setup: Setup, seed: int) -> np.ndarray:
     """The buffer of an episode at time 0. `seed` keys its disturbances, and `set_twin` follows."""
     simulator = Simulator(setup.scenario, seed)
     simulator.sample_every(sample_s(setup))
-    scenario, jobs, least = setup.scenario, setup.jobs, least_draw(setup.scenario)
+    if not setup.caps:
+        simulator.stop_watching()
+    scenario, jobs = setup.scenario, setup.jobs
     buffer = Episode.allocate(
         world=simulator.buffer,
         queue=new_queue(build_fabric(scenario.cluster), jobs),
@@ -97,14 +95,13 @@ def new_episode(setup: Setup, seed: int) -> np.ndarray:
         starting=2 * len(jobs),
         to_come=len(jobs) + 1,
         host_w=hosts_of(scenario).base_w,
-        busy_w=least.busy_w,
+        busy_w=least_draw(scenario).busy_w,
     )
     e = Episode(buffer)
     e.head["restart_s"], e.head["move_stall_s"] = setup.restart_s, setup.move_stall_s
-    e.head["idle_w"], e.head["cap_w"], e.head["forecast"] = least.idle_w, np.inf, 1.0
-    e.head["wall_factor"] = simulator.world.head["wall_factor"]
+    e.head["forecast"] = 1.0
     e.account["left_gpu_s"][:] = jobs["gpus"] * jobs["duration_s"]
-    e.account["is_service"][:], e.account["end_s"][:] = jobs["service"], np.nan
+    e.account["end_s"][:] = np.nan
     e.run["first_piece"][:] = JobQueue(e.queue).job["first_piece"]
     return buffer
 

@@ -59,6 +59,7 @@ class QueuedJob(Record):
     pieces: Int32  # 0 unless it holds GPUs.
     racks: Int32
     finished: Int32
+    is_service: Int32
 
 
 class JobSize(Record):
@@ -120,6 +121,7 @@ def new_queue(fabric: Fabric, jobs: np.ndarray) -> np.ndarray:
     q.head["first_review"] = q.head["last_review"] = NOBODY
     for name in "gpus", "submit_s", "time_limit_s":
         q.job[name][:] = jobs[name]
+    q.job["is_service"][:] = jobs["service"]
     q.job["size"][:], q.job["first_piece"][:] = size_of, np.cumsum(room) - room
     for row, gpus in enumerate(sizes.tolist()):
         pieces = allocate(cells, BUDDY, gpus)

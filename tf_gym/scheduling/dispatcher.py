@@ -3,7 +3,8 @@
 The dispatcher serves jobs by priority and then by age, in HiveD's tightest cells. A job that finds
 no place that its patience allows preempts lower priorities, if that gives it one. Otherwise it
 waits, and later jobs may pass it. A running job whose place is worse than its patience allows moves
-by the same rule. The dispatcher knows no physics: it leaves `Order`s for the machines.
+by the same rule. A service keeps its GPUs once it has them. The dispatcher knows no physics: it
+leaves `Order`s for the machines.
 """
 
 import math
@@ -114,7 +115,7 @@ def dispatch(q: JobQueue) -> None:
         job = q.job[q.present[position]]
         size, patience = q.size[job.size], job.settings.patience
         if job.pieces:
-            if job.racks > _most_racks(q, job):
+            if job.racks > _most_racks(q, job) and not job.is_service:
                 _mark(q, q.piece[held_by(job)], FREE)
                 if not _serve(q, position, MOVE):
                     _mark(q, q.piece[held_by(job)], HELD)
@@ -155,14 +156,15 @@ def _serve(q: JobQueue, position: int, kind: int) -> bool:
     while not found and q.job[q.present[spared - 1]].settings.priority > job.settings.priority:
         spared -= 1
         other = q.job[q.present[spared]]
-        if other.pieces:
+        if other.pieces and not other.is_service:
             _mark(q, q.piece[held_by(other)], FREE)
             pieces = q.trial[: try_place(q, job.gpus)]
             found = 0 < count_racks(q, pieces) <= most_racks
     if found:
         _mark(q, pieces, HELD)
     for other_index in q.present[spared : q.head.present]:
-        _keep_or_preempt(q, other_index)
+        if not q.job[other_index].is_service:
+            _keep_or_preempt(q, other_index)
     if found:
         if kind == START:
             job.started_s = q.head.now_s
@@ -193,7 +195,7 @@ def _held_below(q: JobQueue, priority: int) -> int:
         job = q.job[q.present[position]]
         if job.settings.priority <= priority:
             break
-        gpus += job.gpus * (job.pieces > 0)
+        gpus += job.gpus * (job.pieces > 0 and not job.is_service)
     return gpus
 
 

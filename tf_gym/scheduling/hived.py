@@ -20,10 +20,16 @@ class _Buddies:
         self.cells, self._empty = cells_on(fabric, nodes), cells_on(fabric, nodes)
         self._strict = strict
         self._fewest_nodes: dict[int, int] = {}
+        # The sizes that found no place, while the cells have had this many changes.
+        self._refused, self._changes = set[int](), 0
 
     def take(self, gpus: int) -> np.ndarray | None:
         """Takes cells for a job, unless it would span more nodes than if all were free."""
         if gpus > self.cells.free[-1]:
+            return None
+        if self.cells.changes[0] != self._changes:
+            self._refused.clear()
+        if gpus in self._refused:
             return None
         if gpus not in self._fewest_nodes:
             ideal = allocate(self._empty, BUDDY, gpus)
@@ -32,6 +38,8 @@ class _Buddies:
         pieces = allocate(self.cells, BUDDY, gpus)
         if self._strict and len(pieces) > self._fewest_nodes[gpus]:
             mark(self.cells, pieces, FREE)
+            self._refused.add(gpus)
+            self._changes = self.cells.changes[0]
             return None
         return pieces
 

@@ -57,6 +57,16 @@ def book(w: World, job: SimJob, iterations: float, computed_s: float, sensed_s: 
 
 
 @inline
+def unbooked_j(w: World, job: SimJob, iterations: float) -> float:
+    """The energy that `book` would add to a job that computed for all of so many iterations."""
+    computed_s, energy_j = iterations * job.pace_s, 0.0
+    waited_s = max(0.0, w.head.now_s - job.settled_s - computed_s)
+    for slot in w.slot[job.first_slot : job.first_slot + job.nodes]:
+        energy_j += _gpu_j(slot, iterations * slot.pace_s, computed_s, waited_s) * slot.working
+    return energy_j * job.gpu_share
+
+
+@inline
 def book_traffic(w: World, job: SimJob) -> None:
     """Books what a job has sent on each link. Must come before it is routed anew."""
     for u in range(job.first_use, job.first_use + job.uses):

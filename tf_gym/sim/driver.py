@@ -5,19 +5,19 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tf_gym.compiled.jit import inner, kernel
-from tf_gym.sim.averaged.contention import clear_use, leave
+from tf_gym.compiled.jit import kernel
 from tf_gym.sim.engine import Engine
+from tf_gym.sim.indexing import relink
 from tf_gym.sim.meter import Meter, step_end_s, take_reading
-from tf_gym.sim.records import GONE
 from tf_gym.sim.state import World
 from tf_gym.support.records import Table
 from tf_gym.telemetry.commands import Commands
 from tf_gym.workload.runs import JobRun, Piece
 
 # What a driver can do. `EXCHANGE` drops the jobs that are gone and launches any runs. `CHANGE`
-# also takes up changes to the other jobs' records, and works out everything afresh.
-RESTART, EXCHANGE, CHANGE, APPLY, ADVANCE, ADVANCE_METERED = range(6)
+# also takes up changes to the other jobs' records, and works out everything afresh. `CATCH_UP`
+# does what an unwatched cluster has put off.
+RESTART, EXCHANGE, CHANGE, APPLY, ADVANCE, ADVANCE_METERED, CATCH_UP = range(7)
 
 
 @functools.cache
@@ -48,34 +48,19 @@ def driver(engine: Engine) -> Callable[..., None]:
                 engine.advance(w, max(to_s, from_s))
                 take_reading(m, from_s, w.head.now_s, w.head.energy_j - before_j)
                 going = w.head.now_s < until_s and not w.head.finished
+        elif operation == CATCH_UP:
+            engine.settle_all(w)
+            if w.head.unlinked:
+                relink(w)
         else:
             if operation == RESTART:
                 engine.restart(w, seed)
-            old_uses, was_cold = w.head.uses, w.head.cold
             for run in runs:
                 engine.launch(w, run, pieces, random_phase)
-            carry_crowds(w, old_uses)
-            engine.reindex(w)
             if operation == EXCHANGE:
-                w.head.cold = was_cold
+                engine.exchange(w)
             else:
+                engine.reindex(w)
                 engine.refresh(w)
 
     return kernel(drive, engine)
-
-
-@inner
-def carry_crowds(w: World, old_uses: int) -> None:
-    """Moves mean contention's last solution to where `reindex` is about to put each use."""
-    kept = 0
-    for j in range(w.head.jobs):
-        job = w.job[j]
-        for u in range(job.first_use, job.first_use + job.uses):
-            if u >= old_uses:
-                clear_use(w.use_crowd[u])
-            w.head.unsolved |= u >= old_uses or job.phase == GONE
-            if job.phase == GONE:
-                leave(w.use_crowd[u], w.link_crowd[w.use[u].link])
-            else:
-                w.use_crowd[kept] = w.use_crowd[u]
-                kept += 1

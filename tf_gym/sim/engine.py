@@ -24,6 +24,9 @@ class Engine(Hashable, Protocol):
     def reindex(self, w: World) -> None:
         """Drops the jobs that are `GONE`, and rebuilds all that depends on who runs where."""
 
+    def exchange(self, w: World) -> None:
+        """As `reindex`, when nothing has changed but which jobs run."""
+
     def refresh(self, w: World) -> None:
         """Takes up a change that was made to jobs' records from outside."""
 
@@ -40,4 +43,7 @@ class Engine(Hashable, Protocol):
         """Until when the cluster's power is sure to stay as it is. It may be the present."""
 
     def advance(self, w: World, until_s: float) -> None:
-        """Runs until then, or until a job is `DONE`, and brings totals and counters up to date."""
+        """Runs until then, or until a job is `DONE`, and then settles unless `unwatched`."""
+
+    def settle_all(self, w: World) -> None:
+        """Brings totals and counters up to date."""

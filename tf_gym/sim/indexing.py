@@ -39,7 +39,7 @@ def set_level(link: Link, level: float) -> None:
 def relink(w: World) -> None:
     """Drops jobs that are `GONE`, and lists who is on each node and link."""
     head = w.head
-    head.repaced = True
+    head.repaced, head.unlinked = True, False
     _pack(w)
     for node in w.node:
         node.first_slot = node.lead_slot = node.guest_slot = -1
@@ -68,6 +68,7 @@ def _pack(w: World) -> None:
                 w.slot[slots + s] = w.slot[job.first_slot + s]
             for u in range(job.uses):
                 w.use[uses + u] = w.use[job.first_use + u]
+                w.use_crowd[uses + u] = w.use_crowd[job.first_use + u]
             job.first_slot, job.first_use = slots, uses
         jobs, slots, uses = jobs + 1, slots + job.nodes, uses + job.uses
     w.head.jobs, w.head.slots, w.head.uses = jobs, slots, uses

@@ -66,6 +66,8 @@ class Head(Totals):
     solved_tick: int  # and the step in which they last were.
     unsolved: Flag  # Whether the jobs' rates are out of date,
     cold: Flag  # and whether the crowds must be counted from nothing.
+    unwatched: Flag  # Whether no cap, meter or controller reads it, so that its books may lag,
+    unlinked: Flag  # and whether `relink` is overdue.
 
     # From the scenario, whose sections explain those of the same name.
     step_s: float

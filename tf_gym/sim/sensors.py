@@ -60,10 +60,8 @@ def read_counters(w: World, t: Telemetry) -> None:
         told.last_iteration_s, told.last_wait_s = job.last_iteration_s, job.last_wait_s
         told.best_iteration_s, told.weight = job.best_iteration_s, job.weight
     _read_caps(w, t)
-    for n in range(len(w.node)):
-        _read_node(w, t, n)
-    for index in range(len(w.node), len(w.link)):
-        _read_uplink(w, t, index)
+    _read_nodes(w, t)
+    _read_links(w, t)
 
 
 @inline
@@ -106,40 +104,50 @@ def _read_caps(w: World, t: Telemetry) -> None:
 
 
 @inline
-def _read_node(w: World, t: Telemetry, n: int) -> None:
-    node, told = w.node[n], t.node[n]
-    bits = draws.keyed(w.head.seed, draws.SENSOR, w.link[n].key, w.head.readings)
-    power_noise, time_noise = _noise(w, bits, 0), _noise(w, bits, 1)
-    power, busy_gpu_s = max(0.0, node.idle_gpus) * node.idle_w / node.default_w, 0.0
-    s = node.first_slot
-    while s >= 0:
-        slot, job, part = w.slot[s], w.job[w.slot[s].job], t.slot[s]
-        part.power_share = slot.energy_j * power_noise / (node.default_w * w.head.step_s)
-        part.busy_s, part.choice = slot.busy_s * time_noise, slot.choice
+def _read_nodes(w: World, t: Telemetry) -> None:
+    for n in range(len(w.node)):
+        node, told = w.node[n], t.node[n]
+        told.limit_w, told.busy_gpu_s = backed_w(node, w.head.backstop), 0.0
+        told.power_share = max(0.0, node.idle_gpus) * node.idle_w / node.default_w
+    # By table and not by each node's list, which in a large cluster misses the cache at every slot.
+    for s in range(w.head.slots - 1, -1, -1):
+        slot, part = w.slot[s], t.slot[s]
+        job, told, bits = w.job[slot.job], t.node[slot.node], _sensor_bits(w, slot.node)
+        limit_j = w.node[slot.node].default_w * w.head.step_s
+        part.power_share = slot.energy_j * _noise(w, bits, 0) / limit_j
+        part.busy_s, part.choice = slot.busy_s * _noise(w, bits, 1), slot.choice
         gpus = slot.working * job.gpu_share
-        power += part.power_share * gpus
-        busy_gpu_s += part.busy_s * slot.evenness * gpus * (not job.resting)
-        if job.nodes > 1:
-            u = job.first_use + slot.nic_use
-            t.use[u].sent_bytes = w.use[u].carried_bytes
-        s = slot.next_on_node
-    told.limit_w = backed_w(node, w.head.backstop)
-    told.power_share, told.busy_gpu_s = power / node.gpus, busy_gpu_s
-    t.link[n].job_bytes = w.link[n].job_bytes
+        told.power_share += part.power_share * gpus
+        told.busy_gpu_s += part.busy_s * slot.evenness * gpus * (not job.resting)
+    for n in range(len(w.node)):
+        t.node[n].power_share /= w.node[n].gpus
 
 
 @inline
-def _read_uplink(w: World, t: Telemetry, index: int) -> None:
-    link, told = w.link[index], t.link[index]
-    noise = _noise(w, draws.keyed(w.head.seed, draws.SENSOR, link.key, w.head.readings), 0)
-    per_byte = noise / (link.bytes_per_s * w.head.step_s)
-    told.job_bytes, told.job_load = link.job_bytes, link.job_bytes * per_byte
-    told.other_load = other_bytes(link, w.head.now_s) * per_byte
-    u = link.first_use
-    while u >= 0:
+def _read_links(w: World, t: Telemetry) -> None:
+    for index in range(len(w.link)):
+        link, told = w.link[index], t.link[index]
+        told.job_bytes = link.job_bytes
+        if index >= len(w.node):
+            per_byte = _load_per_byte(w, index)
+            told.job_load = link.job_bytes * per_byte
+            told.other_load = other_bytes(link, w.head.now_s) * per_byte
+    for u in range(w.head.uses):
         use = w.use[u]
-        t.use[u].sent_bytes, t.use[u].load = use.carried_bytes, use.carried_bytes * per_byte
-        u = use.next_on_link
+        t.use[u].sent_bytes = use.carried_bytes
+        if use.link >= len(w.node):
+            t.use[u].load = use.carried_bytes * _load_per_byte(w, use.link)
+
+
+@inline
+def _load_per_byte(w: World, index: int) -> float:
+    return _noise(w, _sensor_bits(w, index), 0) / (w.link[index].bytes_per_s * w.head.step_s)
+
+
+@inline
+def _sensor_bits(w: World, index: int) -> int:
+    """This interval's draw for a link, and for the node below it."""
+    return draws.keyed(w.head.seed, draws.SENSOR, w.link[index].key, w.head.readings)
 
 
 @inline

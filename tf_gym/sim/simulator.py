@@ -10,7 +10,16 @@ from tf_gym.scenario.models import MODELS
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.sim import sensors
 from tf_gym.sim.build import empty_world
-from tf_gym.sim.driver import ADVANCE, ADVANCE_METERED, APPLY, CHANGE, EXCHANGE, RESTART, driver
+from tf_gym.sim.driver import (
+    ADVANCE,
+    ADVANCE_METERED,
+    APPLY,
+    CATCH_UP,
+    CHANGE,
+    EXCHANGE,
+    RESTART,
+    driver,
+)
 from tf_gym.sim.engines import engine_of
 from tf_gym.sim.meter import PowerChart, chart_of, new_meter
 from tf_gym.sim.records import DONE, GONE
@@ -102,13 +111,18 @@ class Simulator:
             self._phases[self._index(job_id)] = GONE
         if self.world.head["slots"] + len(pieces) > len(self.world.slot):
             self._run(EXCHANGE)
+            self._run(CATCH_UP)
             if self.world.head["slots"] + len(pieces) > len(self.world.slot):
                 raise ValueError("The jobs do not fit the cluster.")
         self._run(EXCHANGE, runs, pieces)
 
     def job(self, job_id: int) -> np.void:
         """A running job's record: a view, valid until one stops."""
-        return self.jobs[self._index(job_id)]
+        index = self._index(job_id)
+        if self._phases[index] != DONE and self.world.head["unwatched"]:
+            self._run(CATCH_UP)
+            index = self._index(job_id)
+        return self.world.job[index]
 
     def set_limits(self, limits_w: np.ndarray) -> None:
         """Puts each node's limit in force at once, whatever the floor, slew and delay."""
@@ -139,6 +153,10 @@ class Simulator:
         self.world.head["step_s"], self.world.head["sampled"] = sample_s, True
         spell_s = self.world.link["spell_mean_s"]
         np.maximum(spell_s, sample_s / 2, out=spell_s)
+
+    def stop_watching(self) -> None:
+        """Saves time where there is no cap, meter or controller. Only `job` stays up to date."""
+        self.world.head["unwatched"] = True
 
     def set_cap(self, cap_w: float) -> None:
         """Puts a cap on the whole cluster, which the backstop holds as far as limits can."""
@@ -173,7 +191,8 @@ class Simulator:
         return chart_of(self._meter, self.now_s)
 
     def _index(self, job_id: int) -> int:
-        return int((self._ids[: self.world.head["jobs"]] == job_id).nonzero()[0][0])
+        # An unwatched cluster may still hold the record of a job's earlier run.
+        return int((self._ids[: self.world.head["jobs"]] == job_id).nonzero()[0][-1])
 
     def _run(
         self,

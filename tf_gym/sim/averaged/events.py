@@ -3,6 +3,9 @@
 A *review* takes up all that has changed, and solves again from the last solution. Disturbances and
 groupings change at the nearest multiple of `step_s`. So a cluster of any size is reviewed about
 once a step at most, and a calm one not at all. Jobs start and end at their own times.
+
+A cluster that is `unwatched` books a job only when its pace changes, and packs its tables only once
+a step. A start or an end then costs little more in a large cluster than in a small one.
 """
 
 import math
@@ -16,7 +19,8 @@ from tf_gym.sim.collectives import route
 from tf_gym.sim.control import take_class, take_limits
 from tf_gym.sim.disturbances import flip_rests, flip_spell
 from tf_gym.sim.groupings import NONE, finish_build, take_wanted
-from tf_gym.sim.records import DONE, STALLED, STEADY, SimJob
+from tf_gym.sim.indexing import relink
+from tf_gym.sim.records import DONE, GONE, STALLED, STEADY, SimJob
 from tf_gym.sim.state import World
 from tf_gym.sim.timing import iteration_s
 
@@ -29,7 +33,7 @@ _SAME_MOMENT_S = 1e-7
 
 @inner
 def advance(w: World, until_s: float) -> None:
-    """Runs until `until_s`, or until a job is `DONE`, and brings totals and counters up to date."""
+    """Runs until `until_s`, or until a job is `DONE`, and then settles unless `unwatched`."""
     head = w.head
     head.finished = False
     while head.now_s < until_s and not head.finished:
@@ -40,7 +44,8 @@ def advance(w: World, until_s: float) -> None:
         head.now_s = min(next_s, head.next_due_s)
         if head.next_due_s <= head.now_s:
             _end_phases(w)
-    settle_all(w)
+    if not head.unwatched:
+        settle_all(w)
 
 
 @inner
@@ -70,6 +75,8 @@ def _review(w: World) -> None:
     tick = math.floor((head.now_s + _SAME_MOMENT_S) / head.step_s)
     edge_s = (tick + 0.5) * head.step_s
     if head.next_flip_s < edge_s:
+        if head.unlinked:
+            relink(w)
         _flip_all(w, edge_s)
     if head.limits_due_s < head.now_s + 0.5 * head.step_s:
         take_limits(w)
@@ -78,7 +85,7 @@ def _review(w: World) -> None:
                 repace(w, w.job[j])
     pending = False
     for j in range(head.jobs):
-        if w.job[j].nodes > 1:
+        if w.job[j].nodes > 1 and w.job[j].phase != GONE:
             pending |= _between_iterations(w, w.job[j])
     hold_cap(w)
     if head.unsolved or head.cold:

@@ -8,7 +8,7 @@ import math
 
 from tf_gym.compiled.jit import inline, inner
 from tf_gym.sim import draws
-from tf_gym.sim.accounts import book, book_idle, book_traffic
+from tf_gym.sim.accounts import book, book_idle, book_traffic, unbooked_j
 from tf_gym.sim.backstop import move_backstop
 from tf_gym.sim.paces import slowest_pace_s, time_alone
 from tf_gym.sim.records import STEADY, SimJob
@@ -36,6 +36,13 @@ def settle(w: World, job: SimJob) -> None:
         iterations, job.credited = job.progress - job.credited, job.progress
         sensed_s, job.computed_s = job.computed_s, 0.0
         book(w, job, iterations, iterations * job.pace_s, sensed_s)
+
+
+@inline
+def used_j(w: World, job: SimJob) -> float:
+    """A job's energy up to the present, for much less than the cost of settling it."""
+    flowing_s = max(0.0, w.head.now_s - job.flowed_s - job.stall_s)
+    return job.energy_j + unbooked_j(w, job, job.progress - job.credited + flowing_s * job.rate)
 
 
 @inner
