@@ -92,8 +92,13 @@ def episode_kernel(task: Task, engine: Engine) -> Callable[..., bool]:
             stride: 1 or −1, the way to go round from there.
 
         Returns:
-            False on reaching an action that is not finite. That row is unchanged.
+            False if some action is not finite. No row is then changed.
         """
+        finite = True
+        for at in range(len(actions)):
+            finite &= abs(actions[at]) < math.inf
+        if not finite:
+            return False
         envs = len(rows)
         asked, seen, told = len(actions) // envs, len(obs) // envs, len(infos) // envs
         for turn in range(envs):
@@ -101,11 +106,6 @@ def episode_kernel(task: Task, engine: Engine) -> Callable[..., bool]:
             if envs > 1 and (taken[i] or not claim(taken, i)):
                 continue
             action, info = actions[i * asked :][:asked], infos[i * told :][:told]
-            finite = True
-            for value in action:
-                finite &= abs(value) < math.inf
-            if not finite:
-                return False
             _play(task, engine, rows[i], action, obs[i * seen :][:seen], info, envs > 1)
         return True
 

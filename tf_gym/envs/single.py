@@ -11,7 +11,7 @@ import numpy as np
 from tf_gym.envs import arguments
 from tf_gym.envs.compiled_front import CompiledFront
 from tf_gym.envs.forking import redraw
-from tf_gym.envs.spaces import checked_action
+from tf_gym.envs.spaces import checked_action, is_ready, not_finite
 from tf_gym.envs.view import pick
 from tf_gym.ids.registry import entry_of
 from tf_gym.scenario.loading import ScenarioLike
@@ -102,17 +102,11 @@ class ThunderfieldEnv(CompiledFront, gym.Env[np.ndarray, np.ndarray]):
         try:
             if not self._actions_left:
                 raise gym.error.ResetNeeded("No episode is running. Call reset() first.")
-            ready = (
-                type(action) is np.ndarray
-                and action.dtype is _FLOAT32
-                and action.shape == self._box_shape
-                and action.flags.carray
-            )
-            obs = np.empty(self._obs_size, _FLOAT32)
-            # The kernel clips, and checks for NaN faster than NumPy can.
-            if not (ready and batch.play(batch.rows, action, obs, info, _TAKEN, 0, 1)):
+            if not is_ready(action, self._box_shape):
                 action = checked_action(action, self.description.action_space)
-                batch.play(batch.rows, action, obs, info, _TAKEN, 0, 1)
+            obs = np.empty(self._obs_size, _FLOAT32)
+            if not batch.play(batch.rows, action, obs, info, _TAKEN, 0, 1):
+                raise not_finite()
             self._actions_left = left = self._actions_left - 1
             shown = obs if self._is_flat else pick(batch.present(obs[None]), 0)
             # NumPy's floats are Python's too, and have the dtype that TorchRL asks them for.

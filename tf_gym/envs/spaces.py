@@ -16,6 +16,8 @@ from tf_gym.tasks.frames import Layout
 from tf_gym.tasks.keywords import Keywords
 from tf_gym.tasks.task import Task
 
+_FLOAT32 = np.dtype(np.float32)
+
 
 def describe_cluster(
     env: str | None,
@@ -89,6 +91,16 @@ def graph_sizes(scenario: Scenario) -> graphs.Sizes:
     return graphs.sizes_for(fabric.nodes, len(fabric.cable_bytes_per_s), fabric.gpus)
 
 
+def is_ready(action: Any, box_shape: tuple[int, ...] | None) -> bool:
+    """Whether the kernel can take an action as it is. It clips, and finds NaN faster than NumPy."""
+    return (
+        type(action) is np.ndarray
+        and action.dtype is _FLOAT32
+        and action.shape == box_shape
+        and action.flags.carray
+    )
+
+
 def checked_action(action: Any, space: Any, *envs: int) -> np.ndarray:
     """An action as contiguous float32, clipped to a Box, or an error if it cannot be one.
 
@@ -120,8 +132,13 @@ def checked_action(action: Any, space: Any, *envs: int) -> np.ndarray:
             )
         return np.ascontiguousarray(values, np.float32)
     if not np.isfinite(values).all():
-        raise InputError(
-            "The action holds NaN or infinity, so the step was not taken. Check the policy's "
-            "output; any finite value is accepted and clipped to [-1, 1]."
-        )
+        raise not_finite()
     return np.ascontiguousarray(values.clip(-1, 1), np.float32)
+
+
+def not_finite() -> InputError:
+    """Builds the error for an action that holds NaN or infinity."""
+    return InputError(
+        "The action holds NaN or infinity, so the step was not taken. Check the policy's "
+        "output; any finite value is accepted and clipped to [-1, 1]."
+    )

@@ -28,11 +28,12 @@ def play_in_threads(
     actions: np.ndarray,
     obs: np.ndarray,
     infos: np.ndarray,
-) -> None:
-    """Runs the kernel on every row. Rows are independent, so who plays which changes nothing.
+) -> bool:
+    """Runs the kernel on every row, and returns what it does.
 
-    Each thread starts on a share of its own, and then helps the others. Reverse `stride` from
-    one call to the next, so that the rows played last, which are still cached, go first.
+    Rows are independent, so who plays which changes nothing. Each thread starts on a share of its
+    own, and then helps the others. Reverse `stride` from one call to the next, so that the rows
+    played last, which are still cached, go first.
     """
     envs, rows, play = len(batch.rows), batch.rows, batch.play
     taken = np.zeros(envs, np.uint8)
@@ -40,7 +41,7 @@ def play_in_threads(
     firsts = [envs * (i + (stride < 0)) // threads - (stride < 0) for i in range(threads)]
     others = [_pool(os.getpid()).submit(play, *shared, first, stride) for first in firsts[1:]]
     try:
-        play(*shared, firsts[0], stride)
+        return play(*shared, firsts[0], stride)
     finally:
         for other in others:
             other.result()

@@ -14,7 +14,7 @@ from gymnasium.vector.utils import batch_space
 from tf_gym.envs import arguments
 from tf_gym.envs.compiled_front import CompiledFront
 from tf_gym.envs.single import ThunderfieldEnv
-from tf_gym.envs.spaces import checked_action, layout_of
+from tf_gym.envs.spaces import checked_action, is_ready, layout_of, not_finite
 from tf_gym.envs.threads import play_in_threads, usable_threads
 from tf_gym.envs.view import pick
 from tf_gym.ids.registry import entry_of
@@ -80,9 +80,11 @@ class ThunderfieldVectorEnv(CompiledFront, VectorEnv):
         self._threads = usable_threads(num_threads, num_envs, self.num_nodes * hold)
         self._stride = 1
         self._randoms = [seeding.np_random()[0] for _ in range(num_envs)]
-        self._actions_left = np.zeros(num_envs, int)
+        # The steps so far, and the one at which each environment's episode ends.
+        self._steps, self._last_steps = 0, [0] * num_envs
+        self._box_shape = self.action_space.shape if actions == "nodes" else None
         self._keys = self.description.task.INFO_KEYS
-        self._mask_keys = tuple(f"_{key}" for key in self._keys)
+        self._info_keys = (*self._keys, *(f"_{key}" for key in self._keys))
 
     def reset(
         self,
@@ -102,7 +104,7 @@ class ThunderfieldVectorEnv(CompiledFront, VectorEnv):
         with self._alone():
             indices = np.flatnonzero(mask).tolist()
             randoms = {i: seeding.np_random(seeds[i])[0] for i in indices if seeds[i] is not None}
-            self._load(indices, episodes, randoms)
+            self._load(indices, self._steps, episodes, randoms)
             super().reset(seed=seeds[0])
             flat, infos = self._play(None)
             self.resets += 1
@@ -112,23 +114,22 @@ class ThunderfieldVectorEnv(CompiledFront, VectorEnv):
         self, actions: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         """Steps every environment. A bad action raises and changes none of them."""
+        # The kernel leaves no NumPy code in the cache, so most steps call as little as they can.
         with self._alone():
-            ended = self._actions_left == 0
-            disabled = self.autoreset_mode is AutoresetMode.DISABLED
-            if not self.resets or (disabled and ended.any()):
+            has_ended = self._steps in self._last_steps
+            if has_ended and (not self.resets or self.autoreset_mode is AutoresetMode.DISABLED):
                 raise gym.error.ResetNeeded("An environment has no episode running. Call reset().")
-            actions = checked_action(actions, self.description.action_space, self.num_envs)
-            self._load(np.flatnonzero(ended).tolist())
-            self._actions_left -= ~ended
+            if has_ended or not is_ready(actions, self._box_shape):
+                actions = checked_action(actions, self.description.action_space, self.num_envs)
+                self._load(np.flatnonzero(self._ended()).tolist(), self._steps + 1)
             flat, infos = self._play(actions)
-            rewards, truncated = infos[:, -1].copy(), self._actions_left == 0
+            rewards, truncated = infos[:, -1].copy(), self._ended()
             final: dict[str, Any] = {}
-            if self.autoreset_mode is AutoresetMode.SAME_STEP and truncated.any():
+            if self.autoreset_mode is AutoresetMode.SAME_STEP and self._steps in self._last_steps:
                 final = self._last_words(flat, infos, truncated)
-                self._load(np.flatnonzero(truncated).tolist())
+                self._load(np.flatnonzero(truncated).tolist(), self._steps)
                 flat, infos = self._play(None)
-            info = self._as_dict(infos, np.ones(self.num_envs, bool)) | final
-            obs = self._simulation.present(flat)
+            obs, info = self._simulation.present(flat), self._as_dict(infos) | final
             return obs, rewards, np.zeros(self.num_envs, bool), truncated, info
 
     def action_masks(self) -> np.ndarray:
@@ -144,6 +145,7 @@ class ThunderfieldVectorEnv(CompiledFront, VectorEnv):
     def _load(
         self,
         indices: list[int],
+        first_step: int,
         chosen: Sequence[int | None] | None = None,
         randoms: dict[int, np.random.Generator] | None = None,
     ) -> None:
@@ -158,7 +160,12 @@ class ThunderfieldVectorEnv(CompiledFront, VectorEnv):
             self._simulation.pool(i).window(episode)
         self._randoms = list(generators.values())
         for i, episode in zip(indices, episodes, strict=True):
-            self._actions_left[i] = self._simulation.load(i, episode)
+            self._last_steps[i] = first_step + self._simulation.load(i, episode)
+
+    def _ended(self) -> np.ndarray:
+        if self._steps in self._last_steps:
+            return np.equal(self._last_steps, self._steps)
+        return np.zeros(self.num_envs, bool)
 
     def _play(self, actions: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """Begins the episodes just loaded. The others act, or with no actions stay as they are."""
@@ -167,8 +174,11 @@ class ThunderfieldVectorEnv(CompiledFront, VectorEnv):
             actions = np.zeros(0, np.float32)
         flat = np.empty((self.num_envs, self._layout.size), np.float32)
         infos = np.empty((self.num_envs, len(self._keys) + 1))
-        self._stride = -self._stride
-        play_in_threads(self._threads, self._stride, self._simulation, actions, flat, infos)
+        # Counted first, because Ctrl-C arrives as the kernel returns.
+        self._stride, self._steps = -self._stride, self._steps + bool(actions.size)
+        if not play_in_threads(self._threads, self._stride, self._simulation, actions, flat, infos):
+            self._steps -= 1
+            raise not_finite()
         return flat, infos
 
     def _last_words(self, flat: np.ndarray, infos: np.ndarray, ended: np.ndarray) -> dict[str, Any]:
@@ -184,11 +194,14 @@ class ThunderfieldVectorEnv(CompiledFront, VectorEnv):
             "_final_info": ended.copy(),
         }
 
-    def _as_dict(self, infos: np.ndarray, mask: np.ndarray) -> dict[str, Any]:
+    def _as_dict(self, infos: np.ndarray, mask: np.ndarray | None = None) -> dict[str, Any]:
         """Gymnasium's batched info: an array for each key, and under `_key` whom it is about."""
-        columns = np.multiply(infos.T[:-1], mask, order="C")
-        masks = np.tile(mask, (len(self._keys), 1))
-        return dict(zip(self._keys + self._mask_keys, (*columns, *masks), strict=True))
+        columns = infos.T[:-1].copy()
+        masks = np.empty(columns.shape, bool)
+        masks[:] = True if mask is None else mask
+        if mask is not None:
+            columns *= mask
+        return dict(zip(self._info_keys, (*columns, *masks), strict=True))
 
     def _one_each(self, value: Any, name: str, end: float) -> list[int | None]:
         if not np.iterable(value):
