@@ -13,8 +13,8 @@ ANY, FEWEST = 0, 2
 def ends(tmp_path):
     """Each job's end, from its submission, size and duration, and the actions in turn."""
 
-    def run(jobs, actions, racks=(2, 2)):
-        trace = write_trace(tmp_path / "jobs.csv", jobs)
+    def run(jobs, actions, racks=(2, 2), more=""):
+        trace = write_trace(tmp_path / "jobs.csv", jobs, "submit_s,gpus,duration_s" + more)
         policy = scripted(*((priority, patience, 0, 0) for priority, patience in actions))
         scenario = paper_scenario([racks])
         table = tf_gym.replay({"mine": policy}, scenario=scenario, trace=trace, nominal=True)
@@ -33,6 +33,12 @@ def test_a_higher_priority_preempts_the_lowest_and_newest_that_it_needs(ends):
     jobs = [(0, 1, 100), (1, 1, 100), (2, 1, 100), (3, 1, 100), (10, 2, 20)]
     actions = [(3, ANY), (2, ANY), (1, ANY), (2, ANY), (0, ANY)]
     assert ends(jobs, actions) == [120, 101, 102, 123, 30]
+
+
+def test_a_service_is_passed_over_for_an_older_job_that_may_pause(ends):
+    jobs = [(0, 2, 100, 0), (1, 2, 100, 1), (10, 2, 20, 0), (11, 4, 5, 0)]
+    actions = [(3, ANY), (3, ANY), (0, ANY), (0, ANY)]
+    assert ends(jobs, actions, more=",service") == [125, 101, 30, 106]
 
 
 def test_nothing_is_preempted_for_a_job_that_would_still_not_fit(ends):
