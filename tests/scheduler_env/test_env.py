@@ -258,12 +258,12 @@ def test_rendering_shows_the_queue_and_the_racks():
 
 
 # One-GPU jobs fill the simulator's tables, which must then be packed between steps.
-@pytest.mark.parametrize("workload", [{}, {"gpu_time_by_size": {1: 1}, "load": 3}])
+@pytest.mark.parametrize("workload", [{}, {"gpu_time_by_size": {1: 1}, "load": 2}])
 @pytest.mark.parametrize("reward", ["forecast", "accrued"])
 def test_books_that_lag_give_the_rewards_of_books_that_are_kept_up(monkeypatch, reward, workload):
     def rewards():
         env = make(
-            changes={"workload": {"days": 0.05 if workload else 0.25} | workload}, reward=reward
+            changes={"workload": {"days": 0.1 if workload else 0.25} | workload}, reward=reward
         )
         return [step[1] for step in finish(env, env.reset(seed=3)[0], Random(env))]
 
