@@ -14,6 +14,7 @@ from tf_gym.controllers.zeus import Sweep, Zeus
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scenario", help="each id's own by default")
     parser.add_argument("--episodes", type=int, default=48)
     parser.add_argument("--workers", type=int, default=1)
     args = parser.parse_args()

@@ -75,5 +75,10 @@ def block(data: Path) -> str:
     return page.table(("Throughput over the record", "Measured", "Replayed"), rows)
 
 
-if __name__ == "__main__":
+def main() -> None:
+    """Writes the table."""
     page.fill(page.DOCS / "your-cluster.md", {"phoenix-replay": block(data_folder())})
+
+
+if __name__ == "__main__":
+    main()

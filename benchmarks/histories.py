@@ -13,6 +13,7 @@ from tf_gym.scenario.loading import load_scenario
 from tf_gym.scheduling.pools import episode_pool
 
 EPISODES = 1024
+MOST_HISTORIES = {"default": 256, "hyperscale": 4}
 
 
 def describe(preset: str, placement: str, most_histories: int) -> str:
@@ -50,7 +51,7 @@ def burst_share() -> float:
 def main() -> None:
     """Prints the table, then the burst share."""
     episode_pool(load_scenario("small"), "hived", "train").window(0)  # loads the kernels
-    for preset, most_histories in (("default", 256), ("hyperscale", 4)):
+    for preset, most_histories in MOST_HISTORIES.items():
         for placement in ("tiresias", "hived"):
             print(describe(preset, placement, most_histories), flush=True)
     print(f"burst share over {EPISODES} episodes: {burst_share():.3f}")

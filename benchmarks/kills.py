@@ -23,7 +23,6 @@ import tf_gym
 from tf_gym.controllers.weights import load_weights
 
 EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
-PROGRAM = shutil.which("tf-gym", path=Path(sys.executable).parent) or "tf-gym"
 CONFIG = "steps = 40000\nround_steps = 3000\nenvs = 16\nval_episodes = 2\n[[variations]]\n"
 SITE = '# Mine.\n[control]\nlevers = "power"\n'
 
@@ -95,7 +94,7 @@ CASES = {
 def start(command: str, folder: Path) -> subprocess.Popen:
     """Starts a command that heeds Ctrl-C, even if this process does not."""
     return subprocess.Popen(
-        [PROGRAM, *command.split()],
+        [sys.executable, "-m", "tf_gym", *command.split()],
         cwd=folder,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,

@@ -23,7 +23,7 @@ from tf_gym.companions.pareto.measurements import read_measurements
 from tf_gym.companions.pareto.methods import Method
 from tf_gym.companions.pareto.problem import Problem, log_costs
 from tf_gym.companions.pareto.search import search
-from tf_gym.companions.pareto.simulated import Job, simulated_problem
+from tf_gym.companions.pareto.simulated import Training, simulated_problem
 from tf_gym.companions.pareto.tabulated import rows_by_job, table_problem
 from tf_gym.scenario.scenario import Scenario
 
@@ -45,7 +45,7 @@ def problems() -> Iterator[tuple[str, Problem]]:
     for job in rows_by_job(table):
         yield "Zeus V100", table_problem(table, job)
     for model in MODELS:
-        yield "Simulator", simulated_problem(Scenario(), Job(model, model))
+        yield "Simulator", simulated_problem(Scenario(), Training(model, model))
 
 
 def trial(problem: Problem, truth: TrueFront, method: Method, seed: int, encoder: Encoder) -> dict:

@@ -40,11 +40,13 @@ from tf_gym.workload.trace import Trace
 AVERAGED = {"control": {"engine": "averaged"}}
 PHILLY_JOBS, DAY_S = 82_247, 86_400
 CAPS_W = (250, 300, 350)
+CARTPOLE_STEPS = 50_000
 
 
 def cartpole_step_s() -> float:
     """The baseline, with its resets."""
-    env, actions = gym.make("CartPole-v1"), np.random.default_rng(0).integers(2, size=50_000)
+    env = gym.make("CartPole-v1")
+    actions = np.random.default_rng(0).integers(2, size=CARTPOLE_STEPS)
     env.reset(seed=0)
     began_s = time.process_time()
     for action in actions.tolist():

@@ -25,9 +25,9 @@ def export(commit: str, folder: Path) -> Path:
     return folder
 
 
-def ask(tree: Path, question: str) -> Any:
+def ask(tree: Path, *question: str) -> Any:
     """Runs today's cases on the package in `tree`."""
-    command = [sys.executable, ROOT / "tests" / "samples" / "v0.py", question]
+    command = [sys.executable, ROOT / "tests" / "samples" / "v0.py", *question]
     return json.loads(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(tree)}))
 
 
@@ -37,11 +37,12 @@ def main() -> None:
     parser.add_argument("commit", nargs="?", help="the working tree by default")
     parser.add_argument("--against", default=RELEASE, help="the commit to compare with")
     parser.add_argument("--timings", type=int, default=5, help="how often to time each; 0 for none")
+    parser.add_argument("--only", nargs="+", default=(), help="cases to play, such as small-hived")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         old = export(args.against, Path(scratch, "old"))
         new = export(args.commit, Path(scratch, "new")) if args.commit else ROOT
-        before, after = ask(old, "hashes"), ask(new, "hashes")
+        before, after = (ask(tree, "hashes", *args.only) for tree in (old, new))
         for case, digest in before.items():
             print(f"{case:24} {'same' if after[case] == digest else 'DIFFERENT'}")
         times_s = [(ask(old, "step_s"), ask(new, "step_s")) for _ in range(args.timings)]

@@ -174,6 +174,7 @@ def main() -> None:
         figures = f"{outcome.steps:,}", f"{outcome.growth_mib:.1f}"
         faults = "; ".join(sorted(outcome.faults)[:3]) or "none"
         print(line(env_id, name, placement, engine, *figures, faults), flush=True)
+    faulthandler.cancel_dump_traceback_later()
     print(
         f"{sum(outcome.steps for outcome in outcomes):,} steps in {time.process_time():.0f} CPU-s"
     )

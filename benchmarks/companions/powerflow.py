@@ -3,9 +3,10 @@
 Run as `python -m benchmarks.companions.powerflow`.
 """
 
-import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.figure import Figure
 
+from benchmarks import page
 from tf_gym.cli.common import print_table
 from tf_gym.envs.replayed import ReplayedCluster
 from tf_gym.replays.jobs import Selection, choose_jobs
@@ -17,7 +18,6 @@ from tf_gym.scheduling.interface import Setup, play
 SEEDS, JOBS = 3, 300
 BUDGETS = (0.4, 0.5, 0.6, 0.8, 1.0)
 LIMITS = (0.5, 0.625, 0.75, 1.0)
-IMAGE = "docs/images/powerflow.png"
 
 
 class MeteredMachines(SimulatedMachines):
@@ -78,7 +78,8 @@ def main():
             for share, point in points.items()
         ],
     )
-    figure, axes = plt.subplots(1, 2, figsize=(9, 3.4), sharey=True, layout="constrained")
+    figure = Figure(figsize=(9, 3.4), layout="constrained")
+    axes = figure.subplots(1, 2, sharey=True)
     for panel, column, title in zip(axes, (1, 2), ("GPUs'", "Cluster's"), strict=True):
         for name, points in lines.items():
             panel.plot(*np.array(list(points.values()))[:, [column, 0]].T, "o-", label=name)
@@ -89,7 +90,7 @@ def main():
         panel.margins(0.1)
     axes[0].set(ylabel="Mean completion time (min)", ylim=(0, None))
     axes[0].legend()
-    figure.savefig(IMAGE, dpi=100)
+    page.save(figure, "powerflow")
 
 
 if __name__ == "__main__":

@@ -43,7 +43,7 @@ JOBS = [
 ]
 MODEL = np.array([job.model for job in JOBS])
 INPUTS = features(JOBS)
-HIDDEN = 16
+HIDDEN, ITERATIONS = 16, 200
 PENALTIES = (1e-4, 1e-3, 1e-2, 1e-1)
 
 
@@ -88,7 +88,8 @@ def _loss(use, pairs):
 
 def descend(objective, start):
     """Minimises a function that returns its value and its gradient."""
-    return minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": 200}).x
+    options = {"maxiter": ITERATIONS}
+    return minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
 
 
 def fit_table(pairs, inputs, penalties):

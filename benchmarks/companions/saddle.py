@@ -4,9 +4,10 @@ Run as `python -m benchmarks.companions.saddle`.
 """
 
 import gymnasium
-import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.figure import Figure
 
+from benchmarks import page
 from tf_gym.cli.common import print_table
 from tf_gym.controllers.base import Controller
 from tf_gym.controllers.loading import load_controller
@@ -16,7 +17,6 @@ from tf_gym.scenario.loading import load_scenario
 from tf_gym.sim.simulator import Simulator, hand_placed
 
 QUIET = {"traffic": {"share": 0}, "stragglers": {"share": 0}}
-IMAGE = "docs/images/saddle.png"
 EPISODES = 32
 
 
@@ -87,14 +87,15 @@ def _draw_straggler():
         f"A 30% straggler: {(ratio[15:60] > 1.05).sum()} iterations over 1.05 of the ideal, "
         f"{(ratio[60:] > 1.05).sum()} after it ends; overshoot {overshoot:.1%} of an even share."
     )
-    figure, (left, right) = plt.subplots(1, 2, figsize=(9, 2.8), layout="constrained")
+    figure = Figure(figsize=(9, 2.8), layout="constrained")
+    left, right = figure.subplots(1, 2)
     left.plot(batch, label="balanced")
     left.plot(ideal, "k:", label="ideal", drawstyle="steps-post")
     left.set(xlabel="Iteration", ylabel="Straggler's batch / even share")
     left.legend()
     right.plot(ratio)
     right.set(xlabel="Iteration", ylabel="Compute time / ideal split's")
-    figure.savefig(IMAGE, dpi=100)
+    page.save(figure, "saddle")
 
 
 def _control_rows():

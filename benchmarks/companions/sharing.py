@@ -11,7 +11,7 @@ from tf_gym.replays.jobs import Selection
 from tf_gym.replays.plans import Plan
 from tf_gym.scenario.loading import load_scenario
 
-SEEDS = 5
+SEEDS, SHARING_JOBS, FAIRNESS_JOBS = 5, 320, 400
 # Single-GPU jobs of about ten minutes, arriving twice as fast as V100s alone could run them.
 QUEUE = {"gpu_time_by_size": {1: 1}, "load": 2, "median_duration_s": 600, "duration_sigma": 0.5}
 NODES = {"gpu": "v100", "gpus_per_node": 4}
@@ -43,11 +43,11 @@ def main():
         settings = {"cluster": cluster, "workload": QUEUE, "scheduling": {"sharing_mix": mix}}
         scenario = load_scenario(settings)
         schedulers = ("slot", "reactive", "predictive")
-        rows += [(name, mix, *row) for row in compare(scenario, schedulers, 320, columns)]
+        rows += [(name, mix, *row) for row in compare(scenario, schedulers, SHARING_JOBS, columns)]
     print_table(("cluster", "mix", "scheduler", "utilisation %", "makespan min", "kWh"), rows)
     scenario = load_scenario("heterogeneous", {"workload": {"max_duration_s": 600}})
     columns = {"dominant_share_fairness": 100, "mean_jct_s": 1 / 60, "makespan_s": 1 / 60}
-    rows = list(compare(scenario, ("fifo", "tiresias", "slot", "drf"), 400, columns))
+    rows = list(compare(scenario, ("fifo", "tiresias", "slot", "drf"), FAIRNESS_JOBS, columns))
     print_table(("scheduler", "fairness %", "mean JCT min", "makespan min"), rows)
 
 

@@ -25,11 +25,12 @@ def main() -> None:
     parser.add_argument("--runs", type=Path, default=Path("runs/scheduler"), help="for training")
     parser.add_argument("--split", default="test", help="only test's tables are saved")
     parser.add_argument("--share", type=float, default=1.0, help="of the episodes, for a trial")
+    parser.add_argument("--days", type=float, default=tables.Scoring.days, help="likewise")
     args = parser.parse_args()
     for part in args.only:
-        block = PARTS[part](tables.Scoring(args.runs, args.split, args.share))
+        block = PARTS[part](tables.Scoring(args.runs, args.split, args.share, args.days))
         print(block, flush=True)
-        if args.split == "test" and args.share == 1:
+        if (args.split, args.share, args.days) == ("test", 1, tables.Scoring.days):
             page.fill(page.DOCS / "scheduler-results.md", {part: block})
 
 

@@ -36,7 +36,7 @@ def cost(constants, batches):
     return np.mean(logs)
 
 
-def tune(generations, pairs, episodes, changes=None):
+def tune(generations, pairs, episodes, changes):
     """The mean of the search's distribution, averaged over its last third."""
     rng, mean, means = np.random.default_rng(0), np.array(START, float), []
     scenarios = [load_scenario(preset, changes) for preset in ENTRY.leaderboard.presets]
@@ -61,8 +61,9 @@ def main():
     parser.add_argument("--generations", type=int, default=90)
     parser.add_argument("--pairs", type=int, default=12, help="of candidates in a generation")
     parser.add_argument("--episodes", type=int, default=8, help="of each preset in a generation")
+    parser.add_argument("--days", type=float, default=3.0, help="of arrivals in an episode")
     args = parser.parse_args()
-    print(tune(args.generations, args.pairs, args.episodes))
+    print(tune(args.generations, args.pairs, args.episodes, {"workload": {"days": args.days}}))
 
 
 if __name__ == "__main__":

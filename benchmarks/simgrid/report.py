@@ -1,6 +1,6 @@
 """Runs both checks against SimGrid, which takes about five minutes of one core.
 
-`python -m benchmarks.simgrid.report` prints the section and redraws its plot.
+`python -m benchmarks.validation --only simgrid` writes the section and its plot.
 
 Rates: each fabric has uneven racks, its own rate on every cable, and 2 to 60 two-node jobs. Their
 flows are all alike, so both solvers have the same problem.
@@ -21,18 +21,18 @@ from matplotlib.ticker import NullFormatter
 from rich.console import Console
 from rich.progress import track
 
+from benchmarks import page
 from benchmarks.simgrid.cases import random_jobs
 from benchmarks.simgrid.compare import Runner, Timing, contests, rate_error, time_jobs
 
-PLOT = Path(__file__).parents[2] / "docs" / "images" / "simgrid.png"
 RATE_SEEDS = range(200)
 # The sharing rule was developed on the seeds below these.
 JOB_SEEDS = range(20, 40)
 SHORT_BUCKETS = 4
 
 
-def _plot(kinds: dict[str, list[Timing]], pairs: Sequence[Runner], path: Path) -> None:
-    figure = Figure(figsize=(9, 4.3), dpi=100, layout="constrained")
+def _plot(kinds: dict[str, list[Timing]], pairs: Sequence[Runner]) -> None:
+    figure = Figure(figsize=(9, 4.3), layout="constrained")
     times, ratios = figure.subplots(1, 2)
     for (kind, timings), color in zip(kinds.items(), ("#555555", "#0072B2"), strict=True):
         points = [t.simgrid_s for t in timings], [t.ours_s for t in timings]
@@ -58,8 +58,7 @@ def _plot(kinds: dict[str, list[Timing]], pairs: Sequence[Runner], path: Path) -
             axis.set_minor_formatter(NullFormatter())
         axes.set(xlim=ends, ylim=ends, xlabel="SimGrid", ylabel="Thunderfield", title=title)
         axes.legend(frameon=False)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path)
+    page.save(figure, "simgrid")
 
 
 def _error_figures(name: str, timings: Sequence[Timing]) -> dict[str, float]:
@@ -67,8 +66,8 @@ def _error_figures(name: str, timings: Sequence[Timing]) -> dict[str, float]:
     return {f"{name}_median": median, f"{name}_p90": p90}
 
 
-def section(plot: Path = PLOT) -> str:
-    """Runs both checks, draws `plot`, and returns a Markdown section.
+def section() -> str:
+    """Runs both checks, draws their plot, and returns a Markdown section.
 
     Raises:
         RuntimeError: If SimGrid is missing.
@@ -83,7 +82,7 @@ def section(plot: Path = PLOT) -> str:
         "flat": [t for t in timings if len(t.job.groups) == 1],
         "grouped": [t for t in timings if len(t.job.groups) > 1],
     }
-    _plot(kinds, pairs, plot)
+    _plot(kinds, pairs)
     clear = [pair for pair in pairs if pair.clear]
     missed = [pair for pair in clear if not pair.agreed]
     return (
@@ -106,7 +105,3 @@ def section(plot: Path = PLOT) -> str:
             **_error_figures("long", [t for t in timings if t.job.buckets > SHORT_BUCKETS]),
         )
     )
-
-
-if __name__ == "__main__":
-    print(section(), end="")

@@ -1,7 +1,7 @@
 """Simulated seconds a second, against SimGrid on the same jobs.
 
-`python -m benchmarks.simgrid.speed` prints the rates. The jobs are the multi-node ones that run
-when an episode of `default` begins, on their launch rings. Only time spent simulating is counted.
+The jobs are the multi-node ones that run when an episode of `default` begins, on their launch
+rings. Only time spent simulating is counted.
 """
 
 import time
@@ -58,25 +58,8 @@ def rates(episodes: int = EPISODES) -> tuple[float, float]:
     return span_s / our_s, span_s / simgrid_s
 
 
-def ratio() -> float:
-    """Our speed over SimGrid's, when SimGrid is spared buckets and ring steps.
-
-    Raises:
-        RuntimeError: If SimGrid is missing.
-    """
-    our_rate, simgrid_rate = rates()
-    return our_rate / simgrid_rate
-
-
 def stepwise_rate(episodes: int = EPISODES) -> float:
     """SimGrid's simulated seconds for each CPU second, when it plays every bucket's ring steps."""
     cases = [asdict(episode_case(episode)) for episode in range(episodes)]
     cpu_s = sum(reference.play(case | {"span_s": STEPWISE_SPAN_S})["cpu_s"] for case in cases)
     return episodes * STEPWISE_SPAN_S / cpu_s
-
-
-if __name__ == "__main__":
-    ours_per_s, lumped_per_s = rates()
-    print(f"Thunderfield: {ours_per_s:,.0f} simulated seconds a second")
-    for how, per_s in (("one flow a ring edge", lumped_per_s), ("every step", stepwise_rate())):
-        print(f"SimGrid, {how}: {per_s:,.1f} (we are {ours_per_s / per_s:,.0f} times as fast)")

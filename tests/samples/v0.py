@@ -119,12 +119,12 @@ def _short(value):
     return value if isinstance(value, int) else float(f"{value:.9g}")
 
 
-def hashes():
+def hashes(*cases):
     """For each case, a digest of its recorded episode and the next two, chaotic or not."""
-    digests = {}
-    for case, recorded in json.loads(RECORDING.read_text()).items():
-        env, digest = make(case), hashlib.sha256()
-        for episode in range(recorded["episode"][0], recorded["episode"][0] + 3):
+    digests, recorded = {}, json.loads(RECORDING.read_text())
+    for case in cases or recorded:
+        env, digest, (first,) = make(case), hashlib.sha256(), recorded[case]["episode"]
+        for episode in range(first, first + 3):
             for obs, reward, info, jobs in steps(env, episode):
                 figures = [(key, float(value)) for key, value in info.items()]
                 released = [job[:6] for job in jobs]
@@ -149,4 +149,5 @@ def step_s(episodes=24, passes=10):
 
 
 if __name__ == "__main__":
-    print(json.dumps({"hashes": hashes, "record": record, "step_s": step_s}[sys.argv[1]]()))
+    questions = {"hashes": hashes, "record": record, "step_s": step_s}
+    print(json.dumps(questions[sys.argv[1]](*sys.argv[2:])))

@@ -6,7 +6,6 @@ import pytest
 from stable_baselines3 import PPO
 
 import tf_gym
-from benchmarks.scheduler import speed, tables, tune
 from tests.samples import scheduler_v0, v0
 from tests.scheduler_env.helpers import ID, Random
 
@@ -33,12 +32,3 @@ def test_the_shipped_policies_keep_their_scores():
     names = ["rule", "ppo", "ppo-seed-0", "ppo-seed-2"]
     table = tf_gym.compare(names, **QUICK).set_index("controller")
     assert table.edp_ratio[names].tolist() == pytest.approx([0.632, 0.623, 0.635, 0.632], abs=0.02)
-
-
-def test_the_benchmarks_run_at_a_tiny_size(tmp_path):
-    scoring = tables.Scoring(tmp_path, "val", share=0.01, days=0.05)
-    for part, rows in (tables.presets, 3 * 8), (tables.levers, 5), (tables.search, 3):
-        assert sum(" 0." in line or " 1." in line for line in part(scoring).splitlines()) == rows
-    assert tables.engines(scoring).count("\n") == 3
-    assert speed.table(1, {"workload": {"days": 0.05}}).count("µs (") == 3 * 3 + 2
-    assert tune.tune(2, 2, 1, {"workload": {"days": 0.25}}) != tune.START

@@ -1,13 +1,14 @@
 """A quick run of the checks in benchmarks/simgrid, and hand checks of the reference itself."""
 
 from dataclasses import asdict, replace
-from statistics import median
 
 import pytest
 
-from benchmarks.simgrid import ours, reference
+from benchmarks import page
+from benchmarks.simgrid import ours, reference, report
 from benchmarks.simgrid.cases import Case, Job, Tree, random_jobs
-from benchmarks.simgrid.compare import contests, rate_error, time_jobs
+from benchmarks.simgrid.compare import rate_error
+from tests.benchmarks.printed import row
 
 pytestmark = pytest.mark.skipif(reference.interpreter() is None, reason=reference.MISSING)
 
@@ -52,15 +53,19 @@ def test_solver_gives_simgrids_rates(seed):
     assert rate_error(seed) < 1e-6
 
 
-def test_contending_jobs_take_simgrids_times_and_pick_its_winners():
-    by_job = []
-    for seed in (0, 1):
-        ways = {name: replace(c, span_s=c.span_s / 2) for name, c in random_jobs(seed).items()}
-        by_job += time_jobs(ways)
-    for grouped in (False, True):
-        errors = [t.error for job in by_job for t in job if (len(t.job.groups) > 1) == grouped]
-        assert median(errors) <= 0.05
-    clear = [pair for job in by_job for pair in contests(job) if pair.clear]
-    assert len(clear) >= 10
+def test_contending_jobs_take_simgrids_times_and_pick_its_winners(tmp_path, monkeypatch):
+    def halved(seed):
+        return {name: replace(c, span_s=c.span_s / 2) for name, c in random_jobs(seed).items()}
+
+    (tmp_path / "images").mkdir()
+    monkeypatch.setattr(page, "DOCS", tmp_path)
+    for name, value in {"RATE_SEEDS": [12], "JOB_SEEDS": [0, 1], "random_jobs": halved}.items():
+        monkeypatch.setattr(report, name, value)
+    section = report.section()
+    median_errors = [row(section, label)[0] for label in ("flat rings", "grouped jobs")]
+    assert max(median_errors) <= 5
+    agreed, clear = row(section, "apart |")
+    assert clear >= 10
     # The full benchmark finds a few other winners in a hundred.
-    assert sum(pair.agreed for pair in clear) >= 0.9 * len(clear)
+    assert agreed >= 0.9 * clear
+    assert (tmp_path / "images/simgrid.png").is_file()
