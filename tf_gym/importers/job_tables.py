@@ -23,6 +23,7 @@ from tf_gym.importers.jobs import (
     exported_s,
 )
 from tf_gym.importers.layout import Layout
+from tf_gym.importers.local_times import could_be_days
 from tf_gym.importers.streams import PathLike, TextStream
 from tf_gym.importers.tables import ROW_OF_TOTALS, TOTALS, locate, read_rows
 from tf_gym.support.errors import InputError
@@ -232,9 +233,7 @@ def _check_ranges(table: Table, fields: dict[str, np.ndarray]) -> None:
     }
     for name, (bad, complaint) in faults.items():
         table.require(name, ~bad, complaint)
-    # A spreadsheet stores a date as days since 1900, which would pass for seconds.
-    in_days = (submit_s > 36_000) & (submit_s < 55_000) | np.isnan(submit_s)
-    if in_days.all() and not table.titles["submit_s"].lower().rstrip(")]").endswith("s"):
+    if could_be_days(submit_s) and not table.titles["submit_s"].lower().rstrip(")]").endswith("s"):
         table.require(
             "submit_s",
             ~(submit_s % 1 > 0),

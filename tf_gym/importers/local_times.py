@@ -41,6 +41,11 @@ def local_dates(table: Table, name: str, zone: tzinfo) -> np.ndarray:
     return times_s
 
 
+def could_be_days(times: np.ndarray) -> bool:
+    """Whether numbers that pass for seconds could all be a spreadsheet's dates: days since 1900."""
+    return not ((times <= 36_000) | (times >= 55_000)).any()
+
+
 def as_date(time_s: float, zone: tzinfo) -> str:
     """A Unix time, for a message or a table."""
     return datetime.fromtimestamp(round(time_s), zone).isoformat()

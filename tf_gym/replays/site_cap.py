@@ -8,14 +8,18 @@ from datetime import tzinfo
 import numpy as np
 
 from tf_gym.importers.cap_schedule import CAP_COLUMNS, MAX_CHANGES, changes_in_order
-from tf_gym.importers.local_times import LEAST_UNIX_S, local_dates
+from tf_gym.importers.columns import Table
+from tf_gym.importers.local_times import LEAST_UNIX_S, could_be_days, local_dates
 from tf_gym.importers.tables import read_table
 from tf_gym.replays.jobs import Chosen
 from tf_gym.scheduling.caps import Caps
 from tf_gym.support.errors import InputError
+from tf_gym.workload.days import DAY_S
 
 # A cap this far below the idle draw was meant in other units.
 _LEAST_SHARE_OF_IDLE = 0.05
+_NO_CAP = ("", "-", "none", "inf")
+_DAYS_TO_1970 = 25_569
 
 
 def site_caps(
@@ -67,5 +71,31 @@ def _read(
                 f"{path} has dates, but the jobs have none. Give seconds since the first job."
             )
         times_s -= chosen.epoch_s
-    caps_w = np.nan_to_num(table.numbers("cap_w", "w"), nan=math.inf)
-    return changes_in_order(table, times_s - chosen.origin_s, caps_w)
+    else:
+        table.require(
+            "time_s",
+            ~_spreadsheet_dates(times_s, chosen),
+            "is ambiguous: it could be seconds or a spreadsheet's date in days. Format the column "
+            "as dates, or keep seconds by adding a row at time 0",
+        )
+    return changes_in_order(table, times_s - chosen.origin_s, _caps_w(table))
+
+
+def _spreadsheet_dates(times: np.ndarray, chosen: Chosen) -> np.ndarray:
+    """The times that look like days since 1900, as a spreadsheet stores dates, if all could be."""
+    since_s = (times - _DAYS_TO_1970) * DAY_S - (chosen.epoch_s or 0) - chosen.origin_s
+    among_jobs = (since_s > -DAY_S) & (since_s < chosen.span_s)
+    return could_be_days(times) & ((times % 1 > 0) | among_jobs)
+
+
+def _caps_w(table: Table) -> np.ndarray:
+    """Each row's cap. A cell such as #N/A is a value that went missing, and lifts no cap."""
+    lifted = np.array([cell.lower() in _NO_CAP for cell in table.text("cap_w")], bool)
+    table.text("cap_w")[lifted] = ""
+    caps_w = table.numbers("cap_w", "w")
+    table.require(
+        "cap_w", lifted | ~np.isnan(caps_w), "is no cap. Give watts, or clear it for none"
+    )
+    if lifted.any() and lifted.all():
+        raise InputError(f"{table.path} has no watts in {table.titles['cap_w']}. Fill some in.")
+    return np.where(lifted, math.inf, caps_w)
