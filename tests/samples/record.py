@@ -1,4 +1,4 @@
-"""Records what tests/test_promises.py holds the product to.
+"""Records what tests/test_promises.py and test_stored_formats.py hold the product to.
 
 python -m tests.samples.record surface    after adding a public name, key or flag
 python -m tests.samples.record formats N  into a new folder, format-N, when version N is released
@@ -23,6 +23,7 @@ import typer
 import tf_gym
 import tf_gym.runtime
 import tf_gym.sb3
+from tests.samples import site_files
 from tf_gym.cli.main import app
 from tf_gym.scenario.loading import preset_names
 from tf_gym.scheduling.custom import FreeGpus, JobRequest
@@ -39,9 +40,12 @@ TINY_RUN = {
     "batch_size": 16,
 }
 LEARNERS = {
-    "ppo": {"hidden": [4], "envs": 1},
+    "ppo": {"hidden": [4], "critic_hidden": [4], "envs": 4, "n_steps": 4, "round_steps": 64},
     "dl-amcc": {"hidden": [8, 8, 8], "rounds": 1, "inputs": {"features": ["power", "limit"]}},
 }
+
+
+SCHEDULER = {"env": "ThunderfieldScheduler-v0", "scenario": {"workload": {"days": 0.25}}}
 
 
 def call(name, function):
@@ -142,6 +146,13 @@ def trajectory(placement):
     } | {key: [info[key] for info in infos] for key in infos[0]}
 
 
+def scheduler_actions_of(run):
+    """What a run folder's controller for the scheduler's id does on made-up observations."""
+    env = gym.make(SCHEDULER["env"])
+    obs = 5 * np.sin(np.arange(8.0 * env.observation_space.shape[0]) ** 2).reshape(8, -1)
+    return tf_gym.load_controller(str(run), env).predict(np.float32(obs))[0].ravel().tolist()
+
+
 def actions_of(run):
     """What a run folder's controller does on made-up telemetry."""
     env = gym.make("Thunderfield-v0", scenario="small")
@@ -153,6 +164,10 @@ def compare_into(folder):
     tf_gym.compare({"static": "static"}, scenario="small", episodes=2, logdir=folder)
 
 
+def compare_schedulers_into(folder):
+    tf_gym.compare({"rule": "rule"}, episodes=2, logdir=folder, **SCHEDULER)
+
+
 def write_lists(path, lists):
     rounded = {key: [float(f"{value:.7g}") for value in values] for key, values in lists.items()}
     rows = ",\n".join(f'"{key}": {json.dumps(values)}' for key, values in rounded.items())
@@ -160,16 +175,17 @@ def write_lists(path, lists):
 
 
 def record_formats(scratch, folder):
-    folder.mkdir()
-    compare_into(scratch / "compare")
-    for name in ("table.csv", "episodes.csv"):
-        shutil.copy(scratch / "compare" / name, folder)
+    compare_into(scratch)
+    compare_schedulers_into(scratch / "scheduler")
     for kind, config in LEARNERS.items():
         tf_gym.train(kind, scratch / kind, scenario="small", config=TINY_RUN | config, steps=32)
-        shutil.copytree(
-            scratch / kind, folder / kind, ignore=shutil.ignore_patterns("events.*", ".*")
-        )
-    write_lists(folder / "actions.json", {kind: actions_of(folder / kind) for kind in LEARNERS})
+    config = LEARNERS["ppo"] | {"variations": [{}], "val_episodes": 2, "batch_size": 16}
+    tf_gym.train("ppo", scratch / "scheduler" / "ppo", config=config, steps=32, **SCHEDULER)
+    site_files.write_into(scratch)
+    actions = {kind: actions_of(scratch / kind) for kind in LEARNERS}
+    actions["scheduler"] = scheduler_actions_of(scratch / "scheduler" / "ppo")
+    write_lists(scratch / "actions.json", actions)
+    shutil.copytree(scratch, folder, ignore=shutil.ignore_patterns("events.*", ".*"))
 
 
 if __name__ == "__main__":
