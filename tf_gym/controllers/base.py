@@ -37,11 +37,15 @@ class Controller:
         description: That of its environment.
         reads: Whether it looks at the observation's values.
         takes_batches: Whether it may be asked for batches from another environment like its own.
+        thread_safe: Whether several threads may ask it at once.
+        is_constant: Whether its action never changes.
         needs_default: The keywords whose other values it cannot serve.
     """
 
     reads: ClassVar[bool] = True
     takes_batches: ClassVar[bool] = False
+    thread_safe: bool = False
+    is_constant: ClassVar[bool] = False
     needs_default: ClassVar[tuple[str, ...]] = ("observations", "actions")
 
     def __init__(self, env: Any) -> None:
@@ -135,6 +139,7 @@ class Static(Controller):
     """No control: the placement at full power."""
 
     reads, takes_batches, needs_default = False, True, ()
+    thread_safe = is_constant = True
     _logits = (0, 0, 0)
 
     def _decide(self, obs: np.ndarray, state: Any, episode_start: Any) -> tuple[np.ndarray, Any]:

@@ -38,6 +38,7 @@ class Converted(Controller):
     def __init__(self, env: Any, policy: Predictor, keywords: Keywords, trained_steps: int) -> None:
         super().__init__(env)
         self.keywords, self.trained_steps, self._policy = keywords, trained_steps, policy
+        self.thread_safe = getattr(policy, "thread_safe", False)
         view, own = self.view, self.description.keywords
         differing = [
             name

@@ -22,6 +22,8 @@ class Learned(Controller):
         trained_steps: The environment steps that it was trained on.
     """
 
+    thread_safe = True
+
     def __init__(self, env: Any, weights: Weights) -> None:
         super().__init__(env)
         card, self._network = weights.card, Network(weights)

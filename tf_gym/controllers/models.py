@@ -27,6 +27,7 @@ class ModelFactory:
     """Builds a controller from an SB3 model. It keeps only what can be sent to a worker.
 
     Attributes:
+        policy: The model's.
         env_id: What it was trained on, if its observation space tells.
         keywords: Likewise those of its training, with the hold that it is to run at.
     """
@@ -37,7 +38,7 @@ class ModelFactory:
                 f"This needs a Stable-Baselines3 model, not {type(model).__name__}. For a saved "
                 "one, call PPO.load first."
             )
-        self._policy, self._spaces = model.policy, (model.observation_space, model.action_space)
+        self.policy, self._spaces = model.policy, (model.observation_space, model.action_space)
         self.env_id, trained = read_mark(model.observation_space)
         self.keywords = trained._asdict() if self.env_id else {}
         self._trained_steps = model.num_timesteps * self.keywords.get("hold", 1)
@@ -57,13 +58,13 @@ class ModelFactory:
         own = describe(env)
         own.entry.refuse_other(self.env_id, "This model")
         keywords = own.entry.keywords_with(self.keywords)
-        policy: Any = _Normalised(self._policy, self._normalize, self._trained_steps)
+        policy: Any = _Normalised(self.policy, self._normalize, self._trained_steps)
         if own.entry.task is None:
             self._check_spaces(spaces_of(env))
             return policy
         # A policy that can be run in NumPy is faster there, and fits a cluster of any size.
         weights = (
-            _exported(self._policy)
+            _exported(self.policy)
             if keywords.observations == "rows" and not self._normalize
             else None
         )

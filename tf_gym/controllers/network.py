@@ -27,6 +27,8 @@ class Network:
         trained_steps: The simulated steps that it was trained on.
     """
 
+    thread_safe = True
+
     def __init__(self, weights: Weights) -> None:
         self._card, self._layers = card, _ = weights
         self.trained_steps = card.trained_steps
@@ -121,6 +123,8 @@ def _odds(logits: np.ndarray) -> np.ndarray:
 
 def _means(values: np.ndarray, entries: np.ndarray) -> np.ndarray:
     """For each node, the mean over the nodes that follow the same entry."""
-    sums = np.zeros_like(values)
-    np.add.at(sums, entries, values)
+    sums, width = np.zeros(values.size, values.dtype), values.shape[1]
+    # `add.at` is several times faster on flat arrays.
+    np.add.at(sums, (entries[:, None] * width + np.arange(width)).ravel(), values.ravel())
+    sums = sums.reshape(values.shape)
     return sums[entries] / np.bincount(entries)[entries, None]

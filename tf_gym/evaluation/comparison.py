@@ -102,7 +102,8 @@ def compare(
     pairs = [first, *((p, label) for p in places for label in (baseline, *shown))]
     pairs = list(dict.fromkeys(pairs))
     # Building them all now finds a bad name or file before any time is spent.
-    runner.players(pairs)
+    for player in runner.players(pairs).values():
+        player.advise()
     fingerprint, histories = settings.fingerprint(), 0
 
     scores = _Scores(entry, baseline, first, settings.control.max_slowdown)

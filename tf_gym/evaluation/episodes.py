@@ -1,6 +1,6 @@
 """Playing episodes with a controller, and keeping each one's sums."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,7 @@ def play_episodes(env: Any, controller: Any, episodes: Sequence[int]) -> np.ndar
         a wrapper could change.
     """
     if not hasattr(controller, "predict"):
-        return _as_table([controller.play(episode) for episode in episodes])
+        return as_table([controller.play(episode) for episode in episodes])
     front, outcomes = env.unwrapped, []
     for episode in episodes:
         # So that even a controller that samples its actions repeats itself.
@@ -58,20 +58,10 @@ def play_episodes(env: Any, controller: Any, episodes: Sequence[int]) -> np.ndar
                 "early."
             )
         outcomes.append(outcome)
-    return _as_table(outcomes)
+    return as_table(outcomes)
 
 
-def play_together(envs: Any, predict: Callable[..., Any], episodes: Sequence[int]) -> np.ndarray:
-    """As `play_episodes`, with one episode in each of a native batch's environments."""
-    obs, _ = envs.reset(options={"episode": list(episodes)})
-    state, starts, over = None, np.ones(len(episodes), bool), False
-    while not over:
-        actions, state = predict(obs, state=state, episode_start=starts, deterministic=True)
-        obs, _, _, truncated, _ = envs.step(actions)
-        starts, over = truncated, truncated.all()
-    return _as_table([envs.outcome(index) for index in range(len(episodes))])
-
-
-def _as_table(outcomes: Sequence[Mapping[str, float]]) -> np.ndarray:
+def as_table(outcomes: Sequence[Mapping[str, float]]) -> np.ndarray:
+    """Outcomes as a structured array."""
     kinds = [(name, "i8" if name in ("episode", "history") else "f8") for name in outcomes[0]]
     return np.array([tuple(one[name] for name, _ in kinds) for one in outcomes], kinds)

@@ -8,13 +8,12 @@ import numpy as np
 from tf_gym.controllers.base import ask
 from tf_gym.controllers.loading import ControllerLike, RunFactory, find_factory
 from tf_gym.controllers.models import ModelFactory, is_model, saw_normalised
-from tf_gym.evaluation.episodes import play_episodes, play_together
-from tf_gym.ids.registry import entry_of, make_batch, make_env, registration_of
+from tf_gym.evaluation.advice import advise_on_policy, advise_on_run
+from tf_gym.evaluation.batches import Batches
+from tf_gym.evaluation.episodes import play_episodes
+from tf_gym.ids.registry import entry_of, make_env, registration_of
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.support.errors import InputError
-
-# A network's cost for an observation has mostly stopped falling by this many.
-MOST_TOGETHER = 32
 
 
 class Source(NamedTuple):
@@ -59,9 +58,9 @@ class Player:
             entry.refuse_other(factory.env_id, "This model")
             factory = factory.with_keywords(keywords)
             keywords = factory.keywords
-        self._id = source.env
-        self._arguments = source.arguments() | entry.keywords_with(keywords)._asdict()
-        self.env = plain = make_env(source.env, **self._arguments)
+        self._factory = factory
+        arguments = source.arguments() | entry.keywords_with(keywords)._asdict()
+        self.env = plain = make_env(source.env, **arguments)
         if wrapper:
             self.env = wrapper(plain)
             if getattr(self.env, "unwrapped", None) is not plain:
@@ -80,7 +79,7 @@ class Player:
         # A network reads no reward, as a planner or a wrapper might.
         plain.needs_rewards = bool(wrapper) or not takes_batches
         self.together = takes_batches and not wrapper and bool(registration_of(source.env).vector)
-        self._batch: Any = None
+        self._batches = Batches(source.env, arguments, self.controller) if self.together else None
 
     @property
     def keywords(self) -> Any:
@@ -95,20 +94,24 @@ class Player:
         steps = getattr(self.controller, "trained_steps", 0)
         return int(steps or getattr(self.controller, "num_timesteps", 0))
 
+    def advise(self) -> None:
+        """Says what to train instead, if the controller is a stock policy that learns little."""
+        factory, description = self._factory, self.env.unwrapped.description
+        if isinstance(factory, RunFactory):
+            advise_on_run(factory.folder, description)
+        elif isinstance(factory, ModelFactory):
+            advise_on_policy(factory.policy, description)
+        elif is_model(self.controller):
+            advise_on_policy(self.controller.policy, description)
+
     def play(self, episodes: Sequence[int]) -> np.ndarray:
         """Each episode's outcome, as a structured array."""
-        if not self.together:
-            return play_episodes(self.env, self.controller, episodes)
-        starts = range(0, len(episodes), MOST_TOGETHER)
-        return np.concatenate([self._play_batch(episodes[i : i + MOST_TOGETHER]) for i in starts])
+        if self._batches:
+            return self._batches.play(episodes)
+        return play_episodes(self.env, self.controller, episodes)
 
     def warm_up(self, episode: int) -> None:
         """Compiles the kernels here, once, so that workers find them in the cache."""
         obs, _ = self.env.reset(options={"episode": episode})
         if hasattr(self.controller, "predict"):
             ask(self.controller, obs, None, True)
-
-    def _play_batch(self, episodes: Sequence[int]) -> np.ndarray:
-        if self._batch is None or self._batch.num_envs != len(episodes):
-            self._batch = make_batch(self._id, len(episodes), num_threads=1, **self._arguments)
-        return play_together(self._batch, self.controller.predict, episodes)

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from tf_gym.controllers.loading import ControllerLike
+from tf_gym.evaluation.batches import MOST_TOGETHER, usable_threads
 from tf_gym.evaluation.parallel import as_finished
-from tf_gym.evaluation.player import MOST_TOGETHER, Player, Source
+from tf_gym.evaluation.player import Player, Source
 from tf_gym.ids.registry import register, registration_of
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.support.errors import InputError
@@ -76,11 +77,12 @@ class Runner:
         on_progress: Callable[[float], None] | None,
     ) -> Generator[tuple[Pair, np.ndarray], None, None]:
         """Yields each pair as it finishes, with its table, (seeds, episodes)."""
-        tasks = []
+        tasks, here = [], workers == 1 and not ray_address
+        together = MOST_TOGETHER * (usable_threads() if here else 1)
         for (pair, run), player in self.players(pairs).items():
-            size = MOST_TOGETHER if player.together else _EPISODES_A_TASK
+            size = together if player.together else _EPISODES_A_TASK
             tasks += [(pair, run, episodes[i : i + size]) for i in range(0, len(episodes), size)]
-            if workers != 1 or ray_address:
+            if not here:
                 player.warm_up(episodes[0])
         parts: dict[Pair, dict[int, np.ndarray]] = defaultdict(dict)
         left = {pair: len(episodes) * len(self.controllers[pair[1]]) for pair in pairs}

@@ -12,6 +12,8 @@ import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import KVWriter, TensorBoardOutputFormat
 
+from tf_gym.controllers.base import shape_of
+from tf_gym.evaluation.advice import advise_on_policy
 from tf_gym.evaluation.episodes import episode_numbers
 from tf_gym.evaluation.tensorboard import draw_baseline, evaluation_scalars, hparams_of
 from tf_gym.evaluation.validation import Validation
@@ -86,6 +88,7 @@ class EdpCallback(BaseCallback):
         self._evaluate()
 
     def _prepare(self) -> None:
+        advise_on_policy(self.model.policy, self._trained)
         self._validation = Validation(
             self._trained, len(self._episodes), self._scenario, self._placement, self._wrapper
         )
@@ -121,7 +124,7 @@ class EdpCallback(BaseCallback):
         ours = self._validation.env.observation_space, self._validation.env.action_space
         theirs = self.model.observation_space, self.model.action_space
         if any(self.training_env.env_is_wrapped(kind, 0)[0] for kind in wrappers) or any(
-            a.shape != b.shape for a, b in zip(ours, theirs, strict=True)
+            shape_of(a) != shape_of(b) for a, b in zip(ours, theirs, strict=True)
         ):
             raise InputError(
                 "The model has other observations or actions than the environment that EdpCallback "
