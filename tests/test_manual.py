@@ -212,6 +212,8 @@ def test_mypy_rejects_a_misspelt_field_in_a_kernel(monkeypatch):
     [
         ("train_sb3_ppo", ["--steps", "2000", "--algo", "a2c"], " new "),
         ("train_lagrangian", ["--steps", "6000"], " new "),
+        ("train_graph_ppo", ["--steps", "512", "--episodes", "2"], " new "),
+        ("train_cleanrl_ppo", ["--steps", "512", "--groups", "4", "--episodes", "2"], " new "),
         ("plan_with_forks", [], " planner "),
     ],
 )

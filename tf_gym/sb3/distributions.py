@@ -2,62 +2,17 @@
 
 import math
 
-import numpy as np
 import torch
 
-from tf_gym.controllers.network import LEVEL_LOGITS, SHIFT, entries_of
-from tf_gym.support.errors import InputError
+from tf_gym.controllers.network import LEVEL_LOGITS, SHIFT
+from tf_gym.sb3.entries import Entries
 from tf_gym.tasks.site.actions import CLASS, CLASS_VALUES, CUTS
 from tf_gym.tasks.v0.actions import POWER, POWER_LEVELS
-from tf_gym.tasks.v0.rows import unscaled
 
 CLASS_LOGITS = slice(SHIFT + 1, None)
 # In the entropy's place, the price of a mean power target above 1, from where noise changes
 # nothing.
 _OVER_FULL_POWER = 3.0
-
-
-class Entries:
-    """Who follows whom in a batch of rows. Tensors run over all its nodes, (envs * nodes,).
-
-    Attributes:
-        parts: The node whose grouping entry each follows.
-        jobs: The node whose power entry each follows.
-        occupied: Whether it has a job.
-        grouped: 1 if its own grouping entry can regroup a job.
-        powered: 1 if its own power entry counts.
-        classed: 1 if its own class entry counts, for a job that uses the fabric.
-    """
-
-    def __init__(self, obs: torch.Tensor) -> None:
-        rows = obs.detach().cpu().numpy()
-        places = rows[..., -3:]
-        if not np.array_equal(places, places.round()):
-            raise InputError(
-                "The last three columns of the rows are no longer whole numbers. Rows are scaled "
-                "already: give VecNormalize norm_obs=False."
-            )
-        parts, jobs = entries_of(places)
-        occupied = places[..., -1].ravel() >= 0
-        # Votes count only for jobs that span racks, as a node's lead job or as its guest.
-        lead, guest = (unscaled(rows, name).ravel() for name in ("rack_share", "guest_rack_share"))
-        spans = occupied & ((lead < 0.9999) | ((guest > 1e-4) & (guest < 0.9999)))
-        grouped = np.bincount(parts, spans, len(parts)) > 0
-        powered = occupied & (jobs == np.arange(len(jobs)))
-        classed = powered & (unscaled(rows, "job_size").ravel() > 1e-3)
-        self.parts, self.jobs, self.occupied, self.grouped, self.powered, self.classed = (
-            torch.as_tensor(values, device=obs.device)
-            for values in (parts, jobs, occupied, grouped, powered, classed)
-        )
-        self._envs = len(obs)
-
-    def total(self, values: torch.Tensor) -> torch.Tensor:
-        """Sums over each environment's nodes."""
-        return values.reshape(self._envs, -1).sum(1)
-
-    def by_env(self, values: torch.Tensor) -> torch.Tensor:
-        """Gives each environment a row."""
-        return values.reshape(self._envs, -1)
 
 
 class _Choices:

@@ -7,22 +7,25 @@ from typing import Any
 
 import torch
 from gymnasium import spaces
+from gymnasium.vector.utils import create_empty_array
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.utils import obs_as_tensor
 from torch import nn
 
 from tf_gym.controllers.network import LEVEL_LOGITS, SHIFT
 from tf_gym.controllers.weights import Weights, output_count
 from tf_gym.ids.description import read_mark
-from tf_gym.sb3.distributions import CLASS_LOGITS, ByEntry, ByNode, Entries
+from tf_gym.sb3.distributions import CLASS_LOGITS, ByEntry, ByNode
+from tf_gym.sb3.entries import Entries, count_nodes
 from tf_gym.sb3.stored import stored_actor
 from tf_gym.support.errors import InputError
 from tf_gym.tasks.site.actions import USUAL_CLASS
 from tf_gym.tasks.v0.actions import DISCRETE_SIZES, NODE_ACTIONS
-from tf_gym.tasks.v0.rows import PLACES, ROW_FEATURES
+from tf_gym.tasks.v0.rows import PLACES
 from tf_gym.telemetry.commands import LAUNCH_RING
 
 # Groupings start almost even, but an untrained policy's likeliest action is no control.
@@ -38,7 +41,7 @@ _OFFSET_SCALE, _VALUE_SCALE = 10.0, 0.1
 
 
 class ClusterPolicy(ActorCriticPolicy):
-    """An actor that all nodes share, and a critic, for PPO and A2C under `observations="rows"`.
+    """An actor that all nodes share, and a critic, for PPO and A2C on rows or on graphs.
 
     Its weights fit a cluster of any size, and either kind of action. Nodes that follow the same
     entry of the action pool their logits, and entries that can change nothing are left out of the
@@ -47,8 +50,9 @@ class ClusterPolicy(ActorCriticPolicy):
 
     It takes `ActorCriticPolicy`'s arguments. Unless given, `net_arch` is [64, 64], `activation_fn`
     is ReLU and `ortho_init` is off. `log_std_init` adds to the logs of the power targets' first
-    deviations. A `features_extractor_class` maps the rows to (batch, nodes, features), which the
-    actor and the critic then read in their place.
+    deviations. A `features_extractor_class` maps the observation to (batch, nodes, features), which
+    the actor and the critic then read in its place. `observations="graph"` needs one, which gets
+    every array as floats, with any frames that a wrapper has stacked.
     """
 
     def __init__(
@@ -59,27 +63,27 @@ class ClusterPolicy(ActorCriticPolicy):
         **kwargs: Any,
     ) -> None:
         _check_algorithm()
-        shape = observation_space.shape or ()
-        if len(shape) != 2 or shape[1] < len(ROW_FEATURES):
+        self._nodes = count_nodes(observation_space)
+        self._encodes = kwargs.get("features_extractor_class") not in (None, FlattenExtractor)
+        if isinstance(observation_space, spaces.Dict) and not self._encodes:
             raise InputError(
-                f"ClusterPolicy reads one row a node, not observations of shape {shape}. Make the "
-                "environment with observations='rows'."
+                "ClusterPolicy needs an encoder to read a graph. Give features_extractor_class in "
+                "policy_kwargs, as agents/train_graph_ppo.py does, or use observations='rows'."
             )
         if kwargs.get("use_sde"):
             raise InputError("ClusterPolicy explores in its own way. Leave out use_sde.")
-        self._shape = shape
         kwargs = {"activation_fn": nn.ReLU, "ortho_init": False, **kwargs}
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
 
     def _build(self, lr_schedule: Schedule) -> None:
         self._hold = getattr(read_mark(self.observation_space)[1], "hold", 1)
-        self._encodes = self.features_extractor_class is not FlattenExtractor
-        self._inputs = self._encoded_width() if self._encodes else self._shape[1] - len(PLACES)
+        space: Any = self.observation_space
+        self._inputs = self._encoded_width(space) if self._encodes else space.shape[1] - len(PLACES)
         sizes: Any = self.net_arch
         sizes = sizes if isinstance(sizes, dict) else {"pi": sizes, "vf": sizes}
         # Whatever a node's action holds beyond its grouping and its power is its traffic class.
         discrete = isinstance(self.action_space, spaces.MultiDiscrete)
-        plain = self._shape[0] * (len(DISCRETE_SIZES) if discrete else NODE_ACTIONS)
+        plain = self._nodes * (len(DISCRETE_SIZES) if discrete else NODE_ACTIONS)
         outputs = output_count("cluster-policy", math.prod(self.action_space.shape or ()) > plain)
         self.actor = self._network(sizes.get("pi", []), outputs)
         self.critic = self._network(sizes.get("vf", []), 1)
@@ -94,15 +98,18 @@ class ClusterPolicy(ActorCriticPolicy):
         options = {"lr": lr_schedule(1), **self.optimizer_kwargs}
         self.optimizer = self.optimizer_class(self.parameters(), **options)
 
-    def _encoded_width(self) -> int:
-        # Out of training mode, so that the made-up rows leave no trace in a BatchNorm.
+    def _encoded_width(self, space: Any) -> int:
+        blank: Any = create_empty_array(space, 2)
+        # Out of training mode, so that the made-up batch leaves no trace in a BatchNorm.
         with torch.no_grad():
-            shape = tuple(self.features_extractor.eval()(torch.zeros(2, *self._shape)).shape)
+            encoder = self.features_extractor.eval()
+            shape = tuple(self._features(obs_as_tensor(blank, torch.device("cpu")), encoder).shape)
         self.features_extractor.train()
-        if shape[:-1] != (2, self._shape[0]):
+        if shape[:-1] != (2, self._nodes):
             raise InputError(
-                f"{type(self.features_extractor).__name__} maps rows of shape {(2, *self._shape)} "
-                f"to {shape}. ClusterPolicy needs (batch, nodes, features): keep the nodes apart."
+                f"{type(self.features_extractor).__name__} maps 2 observations of {self._nodes} "
+                f"nodes to the shape {shape}. ClusterPolicy needs (batch, nodes, features): keep "
+                "the nodes apart."
             )
         return shape[-1]
 
@@ -118,7 +125,7 @@ class ClusterPolicy(ActorCriticPolicy):
             last.bias.zero_()
         return nn.Sequential(*layers, last)
 
-    def forward(self, obs: torch.Tensor, deterministic: bool = False) -> Any:
+    def forward(self, obs: Any, deterministic: bool = False) -> Any:
         distribution, values = self._both(obs)
         actions = distribution.get_actions(deterministic)
         return actions, values, distribution.log_prob(actions)
@@ -133,10 +140,12 @@ class ClusterPolicy(ActorCriticPolicy):
     def predict_values(self, obs: Any) -> torch.Tensor:
         return self._values(self._features(obs, self.vf_features_extractor))
 
-    def _features(self, obs: torch.Tensor, encoder: nn.Module) -> torch.Tensor:
+    def _features(self, obs: Any, encoder: nn.Module) -> torch.Tensor:
+        if isinstance(obs, dict):
+            return encoder({key: values.float() for key, values in obs.items()})
         return encoder(obs.float()) if self._encodes else obs.float()
 
-    def _both(self, obs: torch.Tensor) -> tuple[Any, torch.Tensor]:
+    def _both(self, obs: Any) -> tuple[Any, torch.Tensor]:
         features, shared = (
             self._features(obs, self.pi_features_extractor),
             self.share_features_extractor,
@@ -144,7 +153,7 @@ class ClusterPolicy(ActorCriticPolicy):
         values = self._values(features) if shared else self.predict_values(obs)
         return self._distribution(obs, features), values
 
-    def _distribution(self, obs: torch.Tensor, features: torch.Tensor) -> Any:
+    def _distribution(self, obs: Any, features: torch.Tensor) -> Any:
         first = self.actor[0]
         # Giving the rows' places zero weights spares a copy of the whole batch without them.
         weight = nn.functional.pad(first.weight, (0, features.shape[-1] - self._inputs))
