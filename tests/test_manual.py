@@ -69,13 +69,13 @@ def follow(cli, capsys, monkeypatch):
             recipe = subprocess.check_output(dry, text=True).replace(".venv/bin/", "")
             run(*shlex.split(recipe.replace("\\\n", "")))
 
-    def follow_page(page):
+    def follow_page(page, commands=True):
         names, printed = {"__name__": "__main__"}, ""
         for language, block in re.findall(r"(?s)```(\w+)\n(.*?)```", (ROOT / page).read_text()):
             if language == "python":
                 exec(tiny(block), names)
                 printed += capsys.readouterr().out
-            elif language == "sh":
+            elif language == "sh" and commands:
                 for line in block.replace("\\\n", "").splitlines():
                     run(*shlex.split(line, comments=True))
                     printed += capsys.readouterr().out
@@ -116,6 +116,11 @@ def test_the_environments_examples_run():
     assert names["now"]["node"].x.shape[0] == names["fabric"]["node"].x.shape[0] == 8
     exec("\n".join(blocks("docs/site.md")), names)
     assert 0 < names["info"]["site_power_w"] <= names["info"]["site_cap_w"]
+
+
+def test_the_schedulers_examples_run(follow):
+    text = follow("docs/scheduler.md", commands=False)
+    assert text.count("mine") == 2
 
 
 def test_the_readmes_programs_and_commands_run(follow):
