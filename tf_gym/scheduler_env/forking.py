@@ -57,7 +57,7 @@ def redraw(
 def _left_gpu_s(e: Episode) -> np.ndarray:
     """Each job's work still to do now, without any restart."""
     # Settling the episode itself would change its rounding.
-    _settle(world := e.world.copy())
+    _settle(world := np.array(e.world))
     w, left_gpu_s = World(world), e.account["left_gpu_s"]
     jobs = w.job[: w.head["jobs"]]
     undone_gpu_s = np.where(e.account["runs"] > 0, e.run["work_gpu_s"], np.inf)

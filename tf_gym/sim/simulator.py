@@ -122,7 +122,7 @@ class Simulator:
         if self._phases[index] != DONE and self.world.head["unwatched"]:
             self._run(CATCH_UP)
             index = self._index(job_id)
-        return self.world.job[index]
+        return self.jobs[index]
 
     def set_limits(self, limits_w: np.ndarray) -> None:
         """Puts each node's limit in force at once, whatever the floor, slew and delay."""
