@@ -70,6 +70,12 @@ def capped(bench: Bench, racks: int, engine: str = "exact") -> Timer:
     return single(bench, 2_560, SITE_ID, scenario=scenario, engine=engine)
 
 
+def held_down(bench: Bench, gpus: int) -> Timer:
+    """A step of one-GPU jobs under a moving site cap that binds."""
+    changes = sized(gpus, workload={"gpu_time_by_size": {1: 1.0}}, power={"site_cap": {}})
+    return single(bench, 2_560, SITE_ID, scenario=changes)
+
+
 def tenants(bench: Bench, count: int) -> Timer:
     """A nominal replay under `drf`, in which each tenant submits two jobs at the start."""
     rng = np.random.default_rng(0)

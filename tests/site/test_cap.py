@@ -3,12 +3,15 @@
 import copy
 import pickle
 
+import numba
 import numpy as np
 import pytest
 
 from benchmarks.validation import phoenix
 from tests.site.helpers import make, newest, play
 from tf_gym import load_scenario
+from tf_gym.envs.simulation import episodes_of
+from tf_gym.sim.backstop import peak_w
 from tf_gym.sim.build import empty_world
 from tf_gym.sim.state import World
 
@@ -113,6 +116,33 @@ def test_no_step_passes_the_cap_and_no_control_scores_minus_one(restless, engine
             backstops.add(newest(env, obs)["backstop"][0])
     assert len(job_sets) > 1
     assert min(backstops) < 1
+
+
+@numba.njit
+def highest_level_that_fits(buffer):
+    w, level = World(buffer), 2**13
+    while level and peak_w(w, level / 2**13) > w.head.cap_w:
+        level -= 1
+    return level / 2**13
+
+
+@pytest.mark.filterwarnings("ignore:.*too short to judge")
+def test_the_backstop_is_what_trying_every_level_finds(restless, engine):
+    # Small jobs that often rest, under caps from tight to far off.
+    workload = {"generator": "supercloud", "load": 1.0, "gpu_time_by_size": {1: 5, 2: 1, 16: 1}}
+    env = make(capped(restless, QUICK | {"high": 1.8}, workload=workload), engine=engine)
+    rng, found = np.random.default_rng(0), []
+    for episode in range(3):
+        env.reset(options={"episode": episode})
+        for step in range(40):
+            if step % 8 == 0:
+                action = rng.uniform(-1, 2, env.action_space.shape)
+            env.step(action)
+            world = episodes_of(env).world(0)
+            found.append(World(world).head["backstop"])
+            assert found[-1] == highest_level_that_fits(world)
+    assert 1 in found
+    assert len(set(found)) > 10
 
 
 def test_the_capped_preset_keeps_to_its_shares_and_its_notice(engine):

@@ -12,7 +12,12 @@ from tf_gym.sim.records import SimJob
 from tf_gym.sim.state import World
 
 # The limit is found to a tenth of a watt.
-_HALVINGS = 13
+_LEVELS = 2**13
+# After so many guesses, the search halves its range instead.
+_SECANTS = 8
+# A job's peak is at most about its GPUs' default limits. With this to spare, a cap that is far off
+# need not be checked at every change, which would cost the square of the jobs.
+_MOST_OVER_DEFAULT = 2.0
 # Rounding, in the accounts or in an observation's 32 bits, must not take a step over the cap.
 MARGIN = 1 + 2e-7
 
@@ -28,14 +33,24 @@ def move_backstop(w: World) -> bool:
 @inner
 def find_backstop(w: World) -> bool:
     """Works out the limit again. Returns whether it has moved."""
-    head, low, high = w.head, 0.0, 1.0
-    if peak_w(w, high) <= head.cap_w:
-        low = high
-    else:
-        for _ in range(_HALVINGS):
-            middle = 0.5 * (low + high)
-            low, high = (middle, high) if peak_w(w, middle) <= head.cap_w else (low, middle)
-    moved, head.backstop = low != head.backstop, low
+    head, fits, fails = w.head, 0, _LEVELS + 1
+    level, last, last_w, tries = max(1, int(head.backstop * _LEVELS)), 0, 0.0, 0
+    head.headroom_w = 0.0
+    while fails - fits > 1:
+        spare_w = head.cap_w - peak_w(w, level / _LEVELS)
+        fits, fails = (level, fails) if spare_w >= 0 else (fits, level)
+        if fits == _LEVELS:
+            most = _MOST_OVER_DEFAULT * max(1.0, head.burst_power_ratio) * head.wall_factor
+            head.headroom_w = spare_w / most
+        # It seldom moves far: try the next level, then follow the line through the last two.
+        guess, slope_w = 0.5 * (fits + fails), (last_w - spare_w) / (level - last)
+        if not tries:
+            guess = level
+        elif tries < _SECANTS and slope_w > 0:
+            guess = level + spare_w / slope_w
+        last, last_w, tries = level, spare_w, tries + 1
+        level = int(min(max(guess, fits + 1), fails - 1))
+    moved, head.backstop = fits / _LEVELS != head.backstop, fits / _LEVELS
     return moved
 
 

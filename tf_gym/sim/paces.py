@@ -15,8 +15,7 @@ STALE = -1.0
 @inline
 def slowest_pace_s(w: World, job: SimJob) -> float:
     """Updates each slot's compute time and power. Returns the job's compute time."""
-    slowest_s = filling_s = 0.0
-    w.head.repaced = True
+    slowest_s = filling_s = default_w = 0.0
     for s in range(job.first_slot, job.first_slot + job.nodes):
         slot = w.slot[s]
         limit_w = slot_limit_w(w, job, slot, w.head.backstop)
@@ -29,6 +28,9 @@ def slowest_pace_s(w: World, job: SimJob) -> float:
         slot.pace_s = unthrottled_pace_s(w, job, slot) * slot.slowdown
         slowest_s = max(slowest_s, slot.pace_s)
         filling_s += slot.bubble * slot.pace_s
+        default_w += slot.working * w.node[slot.node].default_w
+    w.head.headroom_w -= default_w
+    w.head.repaced |= w.head.headroom_w <= 0
     return job_pace_s(job, slowest_s, filling_s)
 
 

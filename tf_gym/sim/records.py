@@ -56,7 +56,8 @@ class Head(Totals):
     settled_w: float  # and the mean draw until then.
     backstop: float  # The limit on all GPUs that holds the cap, over their default.
     caps: int  # Changes so far.
-    repaced: Flag  # Whether some job's power has changed since `backstop` was worked out.
+    repaced: Flag  # Whether `backstop` must be worked out again,
+    headroom_w: float  # as it must once jobs with this much in default limits have changed.
 
     # The averaged engine's.
     review_s: float  # When it next takes up changes.
