@@ -8,17 +8,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from benchmarks.speed.bench import Bench, Row, Timer, timer_of
-from benchmarks.speed.timers import capped, sized, tenants
+from benchmarks.speed.timers import capped, held_down, sized, tenants
 from tf_gym.controllers.tuned import Tuned
 from tf_gym.envs.single import ThunderfieldEnv
 from tf_gym.envs.vector import ThunderfieldVectorEnv
 from tf_gym.replays.schedulers import SCHEDULERS
 from tf_gym.scenario.loading import load_scenario
 from tf_gym.scenario.scenario import Scenario
-from tf_gym.scheduling.history import queue_timeline
 from tf_gym.scheduling.interface import Setup, play
 from tf_gym.scheduling.nominal import NominalMachines
 from tf_gym.scheduling.pools import episode_pool
+from tf_gym.scheduling.queueing import queue_timeline
 from tf_gym.workload.generators import make_generator
 
 ROUNDS = 3
@@ -82,6 +82,7 @@ def growth(bench: Bench) -> Iterator[Row]:
     # What is timed, its timer for a size, that size in full and tiny, and its unit.
     cases = [
         ("A step of `supercloud` under a site cap, exact", bind(capped, bench), 14, 1, "racks"),
+        ("A step of one-GPU jobs under a cap that binds", bind(held_down, bench), 256, 128, "GPUs"),
         ("A nominal replay under `drf`", bind(tenants, bench), 1000, 4, "tenants"),
         ("The 2D-LAS queue, all jobs at once", queue, 3000, 4, "jobs"),
         ("A first `reset`, one-GPU jobs at a load of 2", overloaded_reset, 256, 128, "GPUs"),

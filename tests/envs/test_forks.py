@@ -11,6 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tf_gym
+from tf_gym.envs.simulation import episodes_of
+from tf_gym.scheduling import past
+from tf_gym.scheduling.history import cut_windows, place_timeline
+from tf_gym.scheduling.queueing import play_queue, queue_timeline
+from tf_gym.sim.state import World
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 WORKLOAD = {"median_duration_s": 40, "duration_sigma": 1.2}
@@ -111,3 +116,50 @@ def test_there_must_be_an_episode_and_a_seed():
         gym.make("Thunderfield-v0", scenario=BUSY).unwrapped.fork(0)
     with pytest.raises(ValueError, match="seed must be"):
         under_way().fork(-1)
+
+
+@pytest.mark.parametrize("placement", ["tiresias", "compacting"])
+@pytest.mark.parametrize("load", [0.1, 1.3])
+def test_a_forks_future_is_what_its_jobs_give_when_played_from_the_start(
+    placement, load, monkeypatch
+):
+    monkeypatch.setattr(past, "_ARRIVALS_APART", 100)
+    queue = {"queue_thresholds_gpu_s": [100, 500], "promote_ratio": 0.5, "move_stall_s": 0.7}
+    changes = {"cluster": {"racks_per_pod": 4}, "workload": {"load": load}, "scheduling": queue}
+    scenario, moves = tf_gym.load_scenario(BUSY, changes), 0
+    for episode in range(3):
+        fork = under_way(episode, scenario, placement=placement)
+        origin_s = episodes_of(fork).pool(0).window(episode).origin_s
+        for seed in range(3):
+            fork = fork.fork(seed)
+            jobs = fork._past.jobs
+            timeline = queue_timeline(jobs, scenario.cluster.gpus, scenario.scheduling)
+            whole = place_timeline(jobs, timeline, scenario, placement)
+            for _ in range(12):
+                fork.step(fork.noop_action())
+                now_s = origin_s + World(episodes_of(fork).world(0)).head["now_s"]
+                runs, pieces, _ = cut_windows(whole, np.array([now_s]), 1e-9)[0]
+                nodes = np.split(pieces["node"], runs["first_piece"][1:])
+                expected = dict(zip(runs["job_id"], map(tuple, nodes), strict=False))
+                assert {job.job_id: job.nodes for job in fork.jobs()} == expected
+                moves += (runs["stalled_until_s"] > 0).sum()
+    assert moves or placement == "tiresias" or load < 1
+
+
+def test_a_fork_plays_only_the_jobs_near_its_moment(monkeypatch):
+    env, played = under_way(scenario="default"), []
+    env.fork(0)
+    monkeypatch.setattr(past, "play_queue", lambda *a: played.append(play_queue(*a)) or played[-1])
+    env.step(env.noop_action())
+    fork = env.fork(1)
+    assert 0 < sum(len(one.jobs) for one in played) < len(fork._past.jobs) / 5
+
+
+@pytest.mark.parametrize("observations", ["flat", "graph"])
+def test_sampling_a_forks_spaces_leaves_the_originals_alone(observations):
+    env = under_way(observations=observations)
+    for name in "action_space", "observation_space":
+        getattr(env, name).seed(0)
+        theirs, ours = getattr(env.fork(0), name), getattr(env, name)
+        assert theirs == ours
+        assert data_equivalence(theirs.sample(), ours.sample(), exact=True)

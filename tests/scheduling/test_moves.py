@@ -12,7 +12,8 @@ from tests.scheduling.helpers import assert_sound, run, runs_of, table
 from tf_gym.cluster.fabric import build_fabric
 from tf_gym.envs.simulation import episodes_of
 from tf_gym.scenario.loading import load_scenario
-from tf_gym.scheduling.history import cut_windows, place_timeline, queue_timeline
+from tf_gym.scheduling.history import cut_windows, place_timeline
+from tf_gym.scheduling.queueing import queue_timeline
 from tf_gym.sim.state import World
 
 SAMPLES = Path(__file__).parents[1] / "samples"

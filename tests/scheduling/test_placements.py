@@ -8,7 +8,7 @@ from tf_gym.cluster.fabric import build_fabric
 from tf_gym.scenario.loading import load_scenario
 from tf_gym.scenario.models import MODELS
 from tf_gym.scheduling.cells import HELD, mark, new_cells
-from tf_gym.scheduling.history import place_timeline, queue_timeline
+from tf_gym.scheduling.history import place_timeline
 from tf_gym.scheduling.placements import (
     BUDDY,
     FEWEST_NODES,
@@ -16,6 +16,7 @@ from tf_gym.scheduling.placements import (
     allocate,
     placement_rules,
 )
+from tf_gym.scheduling.queueing import queue_timeline
 from tf_gym.workload.runs import PIECE
 
 

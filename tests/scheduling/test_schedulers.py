@@ -15,9 +15,10 @@ from tests.scheduling.helpers import (
 from tf_gym.cluster.fabric import build_fabric
 from tf_gym.scenario.loading import load_scenario
 from tf_gym.scheduling.fifo import Fifo
-from tf_gym.scheduling.history import place_timeline, queue_timeline
+from tf_gym.scheduling.history import place_timeline
 from tf_gym.scheduling.interface import Setup, play
 from tf_gym.scheduling.nominal import NominalMachines
+from tf_gym.scheduling.queueing import queue_timeline
 from tf_gym.scheduling.quotas import divide
 from tf_gym.workload.generators import make_generator
 from tf_gym.workload.runs import PIECE

@@ -51,7 +51,7 @@ class Fabric:
         """The number of pods."""
         return int(self.node_pod[-1]) + 1
 
-    @property
+    @functools.cached_property
     def gpus(self) -> int:
         """The number of GPUs."""
         return int(self.node_gpus.sum())

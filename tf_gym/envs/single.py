@@ -10,12 +10,12 @@ import numpy as np
 
 from tf_gym.envs import arguments
 from tf_gym.envs.compiled_front import CompiledFront
-from tf_gym.envs.forking import redraw
+from tf_gym.envs.forking import redraw, sampling_apart
 from tf_gym.envs.spaces import checked_action, is_ready, not_finite
 from tf_gym.envs.view import pick
 from tf_gym.ids.registry import entry_of
 from tf_gym.scenario.loading import ScenarioLike
-from tf_gym.scheduling.futures import Past
+from tf_gym.scheduling.past import Past
 
 _FLOAT32 = np.dtype(np.float32)
 # A lone row is not shared between threads, so the kernel never writes to this.
@@ -124,13 +124,12 @@ class ThunderfieldEnv(CompiledFront, gym.Env[np.ndarray, np.ndarray]):
             raise gym.error.ResetNeeded("There is no episode to fork. Call reset() first.")
         fork = copy.copy(self)
         fork._simulation, fork._info = copy.deepcopy(self._simulation), self._info.copy()
-        fork.action_space, fork.observation_space = copy.deepcopy(
-            (self.action_space, self.observation_space)
-        )
+        fork.action_space = sampling_apart(self.action_space)
+        fork.observation_space = sampling_apart(self.observation_space)
         batch = fork._simulation
         pool, episode = batch.pool(0), int(batch.episodes[0])
-        past = self._past or pool.past(pool.history_of(episode))
         origin_s = pool.window(episode).origin_s
+        past = self._past or pool.past(pool.history_of(episode))
         fork._past, fork.np_random = redraw(batch, past, origin_s, seed)
         return fork
 

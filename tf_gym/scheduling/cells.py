@@ -1,5 +1,6 @@
 """The cluster as nested cells (nodes, racks, pods, the whole), and which GPUs in them are free."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +48,11 @@ class Cells(NamedTuple):
 
 def new_cells(fabric: Fabric) -> Cells:
     """An empty cluster."""
+    return Cells(*(array.copy() for array in _empty_cells(fabric)))
+
+
+@functools.lru_cache(maxsize=4)
+def _empty_cells(fabric: Fabric) -> Cells:
     first = np.cumsum([0, 0, fabric.nodes, fabric.racks, fabric.pods, 1])
     parent, size = np.full(first[-1], -1), np.zeros(first[-1], np.int64)
     below = np.arange(fabric.nodes)

@@ -1,5 +1,7 @@
 """The state behind `compacting`: which job holds which GPUs, and which jobs may be moved."""
 
+import functools
+
 import numpy as np
 
 from tf_gym.cluster.fabric import Fabric
@@ -113,26 +115,32 @@ class Holdings(Tables):
 
 def new_holdings(fabric: Fabric, gpus: np.ndarray, stall_s: float) -> np.ndarray:
     """The buffer of an empty cluster, for jobs of these sizes, (jobs,)."""
-    zones, timers = -(-fabric.racks // ZONE_RACKS), new_timers(len(gpus))
+    (nodes, racks, most_gpus), jobs = _empty_places(fabric), np.zeros(len(gpus), HeldJob.dtype)
+    jobs["gpus"], jobs["fewest_racks"] = gpus, most_gpus.searchsorted(gpus) + 1
     buffer = Holdings.allocate(
-        job=len(gpus),
-        node=fabric.nodes,
-        timers=timers,
+        job=jobs,
+        node=nodes,
+        rack=racks,
+        timers=new_timers(len(gpus)),
         **dict.fromkeys(("holding", "moved", "lifted", "planned"), fabric.gpus),
-        **dict.fromkeys(("rack", "near", "chosen"), fabric.racks),
-        **dict.fromkeys(("stale", "stale_zones"), zones),
+        **dict.fromkeys(("near", "chosen"), len(racks)),
+        **dict.fromkeys(("stale", "stale_zones"), -(-len(racks) // ZONE_RACKS)),
     )
-    h = Holdings(buffer)
-    h.head["stall_s"] = stall_s
-    largest_first = np.sort(np.bincount(fabric.node_rack, fabric.node_gpus))[::-1]
-    h.job["gpus"], h.job["fewest_racks"] = gpus, np.searchsorted(largest_first.cumsum(), gpus) + 1
-    h.node["rack"] = fabric.node_rack
-    h.node["first_gpu"] = fabric.node_gpus.cumsum() - fabric.node_gpus
-    h.node["size"] = h.node["free"] = fabric.node_gpus
-    edges = np.searchsorted(fabric.node_rack, np.arange(fabric.racks + 1))
-    h.rack["first_node"], h.rack["end_node"] = edges[:-1], edges[1:]
-    h.rack["pod"] = fabric.node_pod[edges[:-1]]
+    Holdings(buffer).head["stall_s"] = stall_s
     return buffer
+
+
+@functools.lru_cache(maxsize=4)
+def _empty_places(fabric: Fabric) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The nodes, the racks, and the most GPUs that one rack holds, that two do, and so on."""
+    nodes, racks = np.zeros(fabric.nodes, Node.dtype), np.zeros(fabric.racks, Rack.dtype)
+    nodes["rack"] = fabric.node_rack
+    nodes["first_gpu"] = fabric.node_gpus.cumsum() - fabric.node_gpus
+    nodes["size"] = nodes["free"] = fabric.node_gpus
+    edges = np.searchsorted(fabric.node_rack, np.arange(fabric.racks + 1))
+    racks["first_node"], racks["end_node"] = edges[:-1], edges[1:]
+    racks["pod"] = fabric.node_pod[edges[:-1]]
+    return nodes, racks, np.sort(np.bincount(fabric.node_rack, fabric.node_gpus))[::-1].cumsum()
 
 
 @inner

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tf_gym.compiled.jit import inline, inner, kernel
+from tf_gym.compiled.tables import copy_record
 from tf_gym.scenario.scheduling import Scheduling
 from tf_gym.scheduling.timers import earliest, new_timers, set_timer
 from tf_gym.support.records import Flag, Int32, Record, Table
@@ -75,14 +76,33 @@ def new_queue(gpus: np.ndarray, capacity: int, settings: Scheduling, restart_s: 
     demote and preempt each other for ever without making progress.
     """
     limits_gpu_s = np.array([*settings.queue_thresholds_gpu_s, np.inf])
-    sizes, size = np.unique(gpus, return_inverse=True)
+    (sizes,) = np.bincount(gpus).nonzero()
     entries = np.zeros(len(gpus) + len(limits_gpu_s) * (_WAITING + len(sizes)), Entry.dtype)
-    entries["gpus"][: len(gpus)], entries["size"][: len(gpus)] = gpus, size
+    entries["gpus"][: len(gpus)], entries["size"][: len(gpus)] = gpus, sizes.searchsorted(gpus)
     entries["before"] = entries["after"] = np.arange(len(entries))
     totals = np.zeros(1, QueueTotals.dtype)
     totals["capacity"], totals["restart_s"] = capacity, restart_s
     totals["promote_ratio"] = settings.promote_ratio or np.inf
     return Queue(entries, totals, limits_gpu_s, sizes, new_timers(len(gpus)), np.empty_like(gpus))
+
+
+@inner
+def carry_over(old: Queue, new: Queue, position: np.ndarray) -> None:
+    """Gives an empty queue all that another holds. The other's job j is its job `position[j]`."""
+    copy_record(old.totals[0], new.totals[0])
+    for level in range(len(old.limits_gpu_s)):
+        for which in range(_WAITING + len(old.sizes)):
+            head = _head(old, level, which)
+            job = old.entries[head].after
+            while job != head:
+                entry = new.entries[position[job]]
+                size = entry.size
+                copy_record(old.entries[job], entry)
+                entry.size = size
+                kind = which if which < _WAITING else _WAITING + size
+                _append(new.entries, position[job], _head(new, level, kind))
+                _wind_timer(new, position[job])
+                job = old.entries[job].after
 
 
 @kernel

@@ -38,6 +38,18 @@ def started(buffer: np.ndarray, j: int, pieces: Table[Piece], now_s: float) -> N
     _wind_timer(h, j, now_s)
 
 
+@inner
+def resumed(h: Holdings, j: int, pieces: Table[Piece], placed_s: float, until_s: float) -> None:
+    """Notes that a job has been on these GPUs since `placed_s`, with all moves to `until_s` made.
+
+    Its `since_s`, `ran_s` and `stalled_s` must be filled in.
+    """
+    h.job[j].movable = _movable_s(h, j, placed_s) < until_s
+    hold(h, j, pieces)
+    if not h.job[j].movable:
+        _wind_timer(h, j, placed_s)
+
+
 @kernel
 def stopped(buffer: np.ndarray, j: int, now_s: float) -> None:
     """Notes that a job has finished or was preempted."""
@@ -88,10 +100,15 @@ def place_of(buffer: np.ndarray, j: int, pieces: Table[Piece]) -> int:
 
 @inner
 def _wind_timer(h: Holdings, j: int, now_s: float) -> None:
-    """Sets the time from which a job's allowance covers one more stall."""
+    set_timer(h.timers, j, _movable_s(h, j, now_s))
+
+
+@inner
+def _movable_s(h: Holdings, j: int, placed_s: float) -> float:
+    """The time from which a job's allowance covers one more stall."""
     job, stall_s = h.job[j], h.head.stall_s
     earned_s = job.since_s + (job.stalled_s + stall_s) / STALL_SHARE - job.ran_s
-    set_timer(h.timers, j, max(earned_s, now_s + max(stall_s, _SHORTEST_STAY_S)))
+    return max(earned_s, placed_s + max(stall_s, _SHORTEST_STAY_S))
 
 
 @inner

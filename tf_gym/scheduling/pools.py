@@ -10,9 +10,11 @@ import numpy as np
 
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.scheduling.custom import Custom, find_placement
-from tf_gym.scheduling.futures import Past
-from tf_gym.scheduling.history import cut_windows, place_timeline, queue_timeline
+from tf_gym.scheduling.history import cut_windows, place_timeline
 from tf_gym.scheduling.moments import BusyTime, steady_until_s
+from tf_gym.scheduling.past import Past
+from tf_gym.scheduling.queueing import queue_timeline
+from tf_gym.scheduling.timeline import Moves
 from tf_gym.support.errors import InputError
 from tf_gym.workload.generators import make_generator
 from tf_gym.workload.jobs import MAX_JOBS
@@ -36,7 +38,7 @@ class EpisodePool:
 
     Attributes:
         histories: How many histories there are, or for a trace, blocks of time.
-        past: Gives the jobs behind a history.
+        past: Gives what is behind a history that has been built.
         skipped: The trace's jobs that no episode holds, counted by reason.
     """
 
@@ -106,10 +108,16 @@ def _generated_pool(scenario: Scenario, placement: str | Custom, split: str) -> 
     # A larger cluster holds more jobs at once, so fewer histories give the same precision.
     histories = min(max(2**16 // scenario.cluster.gpus, 16), 256)
 
-    def past(index: int) -> Past:
-        return Past(_generated_jobs(scenario, split, count, index)[0], scenario.scheduling)
+    moves: dict[int, Moves] = {}
 
-    build = functools.partial(_generated_windows, scenario, placement, split, count)
+    def build(index: int) -> list[Window]:
+        windows, moves[index] = _generated_windows(scenario, placement, split, count, index)
+        return windows
+
+    def past(index: int) -> Past:
+        jobs, _ = _generated_jobs(scenario, split, count, index)
+        return Past(jobs, scenario.cluster.gpus, scenario.scheduling, moves[index])
+
     return EpisodePool(histories, build, functools.lru_cache(maxsize=2)(past), {})
 
 
@@ -123,14 +131,14 @@ def _generated_jobs(
 
 def _generated_windows(
     scenario: Scenario, placement: str | Custom, split: str, count: int, index: int
-) -> list[Window]:
+) -> tuple[list[Window], Moves]:
     (jobs, rng), span_s = _generated_jobs(scenario, split, count, index), _span_s(scenario)
     last_s = jobs["submit_s"][-1]
     timeline = queue_timeline(jobs, scenario.cluster.gpus, scenario.scheduling, last_s + span_s)
     history = place_timeline(jobs, timeline, scenario, placement)
     moments = int(np.clip(last_s / 2 / span_s, 1, MOMENTS))
     moments_s = BusyTime(timeline, last_s / 2, last_s).moments(rng, moments, span_s)
-    return cut_windows(history, moments_s, span_s)
+    return cut_windows(history, moments_s, span_s), history.moves()
 
 
 def file_stamp(path: str) -> tuple[int, ...]:

@@ -10,15 +10,19 @@ from tf_gym.importers.trace import read_trace
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.scenario.scheduling import Scheduling
 from tf_gym.scheduling.custom import Custom
-from tf_gym.scheduling.futures import Past
-from tf_gym.scheduling.history import place_timeline, queue_timeline
+from tf_gym.scheduling.history import place_timeline
 from tf_gym.scheduling.interface import Recording, Setup, play
 from tf_gym.scheduling.nominal import NominalMachines
+from tf_gym.scheduling.past import Past
+from tf_gym.scheduling.queueing import queue_timeline
 from tf_gym.scheduling.recorded import Recorded, match_recording, nothing_recorded
 from tf_gym.scheduling.timeline import History
 from tf_gym.support.errors import InputError
 from tf_gym.workload.fitting import drop_oversized, fit_load, trace_jobs, warn_of_skips
 from tf_gym.workload.splits import in_split
+
+# A queue that never preempts gives a record again, if jobs arrive when they started.
+_AS_RECORDED = Scheduling(queue_thresholds_gpu_s=())
 
 
 class UsableJobs(NamedTuple):
@@ -66,29 +70,28 @@ def split_history(
     if usable.recording is None:
         jobs = fit_load(jobs, scenario.workload, gpus, usable.trace_jobs)
         timeline = queue_timeline(jobs, gpus, scenario.scheduling)
-        return place_timeline(jobs, timeline, scenario, placement), Past(jobs, scenario.scheduling)
+        history = place_timeline(jobs, timeline, scenario, placement)
+        return history, Past(jobs, gpus, scenario.scheduling, history.moves())
     start_s, nodes = usable.recording
     recording = Recording(list(compress(start_s, ours)), list(compress(nodes, ours)))
     setup = Setup(scenario, jobs, nominal=True, recording=recording)
     history = play(Recorded(setup), NominalMachines(setup))
-    # A queue that never preempts gives the record again, if jobs arrive when they started.
     started = jobs[history.timeline.job]
     started["submit_s"] = history.timeline.start_s
-    past = Past(started, Scheduling(queue_thresholds_gpu_s=()))
     if placement == "compacting":
-        history = _compacted_record(history, past, scenario)
+        history = _compacted_record(history, started, scenario)
     elif placement != "recorded":
         history = place_timeline(jobs, history.timeline, scenario, placement)
-    return history, past
+    return history, Past(started, gpus, _AS_RECORDED, history.moves())
 
 
-def _compacted_record(record: History, past: Past, scenario: Scenario) -> History:
+def _compacted_record(record: History, started: np.ndarray, scenario: Scenario) -> History:
     """A record's jobs under `compacting`, from the timeline that a fork will play again.
 
     That differs from the record's own only by rounding, but rounding can reorder two events, and
     so change every later move.
     """
-    timeline = queue_timeline(past.jobs, scenario.cluster.gpus, past.scheduling)
-    history = place_timeline(past.jobs, timeline, scenario, "compacting")
+    timeline = queue_timeline(started, scenario.cluster.gpus, _AS_RECORDED)
+    history = place_timeline(started, timeline, scenario, "compacting")
     timeline = history.timeline._replace(job=record.timeline.job[history.timeline.job])
     return history._replace(jobs=record.jobs, timeline=timeline)

@@ -80,9 +80,10 @@ class Tables:
     KINDS: ClassVar[dict[str, Kind]]
 
     def __init__(self, buffer: Table[Byte]) -> None:
-        for (name, span), kind in zip(self.spans(buffer).items(), self.KINDS.values(), strict=True):
-            table = buffer[span].view(kind.dtype)
-            setattr(self, name, table[0] if kind.lone else table)
+        tables = vars(self)
+        for (name, (dtype, lone)), start, count in self._index(buffer):
+            table = np.frombuffer(cast(Any, buffer), dtype, count, start)
+            tables[name] = table[0] if lone else table
 
     def __init_subclass__(cls) -> None:
         cls.KINDS = {
@@ -95,26 +96,31 @@ class Tables:
     @classmethod
     def spans(cls, buffer: Table[Byte]) -> dict[str, slice]:
         """Where each table lies in a buffer."""
-        index = buffer[: 16 * len(cls.KINDS)].view(np.int64).reshape(-1, 2).tolist()
         return {
             name: slice(start, start + count * kind.dtype.itemsize)
-            for (name, kind), (start, count) in zip(cls.KINDS.items(), index, strict=True)
+            for (name, kind), start, count in cls._index(buffer)
         }
+
+    @classmethod
+    def _index(cls, buffer: Table[Byte]) -> Iterator[tuple[tuple[str, Kind], int, int]]:
+        index = buffer[: 16 * len(cls.KINDS)].view(np.int64).tolist()
+        return zip(cls.KINDS.items(), index[::2], index[1::2], strict=True)
 
     @classmethod
     def allocate(cls, **tables: int | np.ndarray) -> np.ndarray:
         """A buffer with, for each `Table`, that many zeroed items or a copy of that array."""
-        given = [1 if kind.lone else tables[name] for name, kind in cls.KINDS.items()]
-        lengths = [len(table) if isinstance(table, np.ndarray) else table for table in given]
-        kinds = zip(cls.KINDS.values(), lengths, strict=True)
-        sizes = [8 * -(-kind.dtype.itemsize * length // 8) for kind, length in kinds]
-        starts = np.cumsum([16 * len(sizes), *sizes], dtype=np.int64)
-        buffer = np.zeros(starts[-1], np.uint8)
-        buffer[: starts[0]] = np.column_stack([starts[:-1], lengths]).view(np.uint8).ravel()
-        views = cls(buffer)
-        for name, table in tables.items():
-            if isinstance(table, np.ndarray):
-                getattr(views, name)[:] = table
+        index, end = list[int](), 16 * len(cls.KINDS)
+        filled: list[tuple[Any, np.dtype, int]] = [(index, np.dtype(np.int64), 0)]
+        for name, kind in cls.KINDS.items():
+            length = 1 if kind.lone else tables[name]
+            if isinstance(length, np.ndarray):
+                filled.append((length, kind.dtype, end))
+                length = len(length)
+            index += end, length
+            end += 8 * -(-kind.dtype.itemsize * int(length) // 8)
+        buffer = np.zeros(end, np.uint8)
+        for values, dtype, start in filled:
+            np.frombuffer(buffer, dtype, len(values), start)[:] = values
         return buffer
 
 

@@ -1,5 +1,6 @@
 """The generators that `workload.generator` can name."""
 
+import functools
 from collections.abc import Callable
 from typing import Protocol
 
@@ -9,6 +10,7 @@ from tf_gym.scenario.catalogues import models_of
 from tf_gym.scenario.llms import Catalogue
 from tf_gym.scenario.scenario import Scenario
 from tf_gym.scenario.workload import Workload
+from tf_gym.workload.jobs import Draft
 from tf_gym.workload.philly import PhillyGenerator
 from tf_gym.workload.supercloud import SupercloudGenerator
 
@@ -28,6 +30,9 @@ class Generator(Protocol):
             warm: Whether to put before them the earlier jobs that would still be running.
         """
 
+    def draft(self, rng: np.random.Generator, count: int, *, warm: bool) -> Draft:
+        """The same jobs, for a caller that needs only a few of them in full."""
+
 
 GENERATORS: dict[str, Callable[[Workload, int, Catalogue], Generator]] = {
     "philly": PhillyGenerator,
@@ -35,6 +40,7 @@ GENERATORS: dict[str, Callable[[Workload, int, Catalogue], Generator]] = {
 }
 
 
+@functools.lru_cache(maxsize=16)
 def make_generator(scenario: Scenario) -> Generator:
     """The scenario's generator, scaled to its cluster."""
     return GENERATORS[scenario.workload.generator](

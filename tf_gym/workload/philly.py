@@ -9,7 +9,7 @@ from tf_gym.scenario.llms import Catalogue
 from tf_gym.scenario.models import MODELS
 from tf_gym.scenario.workload import Workload
 from tf_gym.workload.days import with_daily_cycle
-from tf_gym.workload.jobs import new_jobs, pick
+from tf_gym.workload.jobs import Draft, draft_jobs, pick
 
 # The shortest and longest jobs in the trace.
 SHORTEST_S, LONGEST_S = 1.0, 4_628_226.0
@@ -30,6 +30,10 @@ class PhillyGenerator:
 
     def draw(self, rng: np.random.Generator, count: int, *, warm: bool) -> np.ndarray:
         """Draws `count` jobs, the first at time 0. See `Generator.draw`."""
+        return self.draft(rng, count, warm=warm).jobs(slice(None))
+
+    def draft(self, rng: np.random.Generator, count: int, *, warm: bool) -> Draft:
+        """See `Generator.draft`."""
         workload = self._workload
         submit_s = draw_arrivals(workload, self.jobs_per_s, rng, count)
         duration_s = rng.lognormal(
@@ -39,8 +43,8 @@ class PhillyGenerator:
             age_s, length_s = self._under_way(rng)
             submit_s, duration_s = np.r_[-age_s, submit_s], np.r_[length_s, duration_s]
         gpus = self._sizes[pick(self._job_share, rng.random(len(submit_s)))]
-        duration_s = np.clip(duration_s, SHORTEST_S, self._longest_s)
-        return new_jobs(workload, rng, submit_s, gpus, duration_s, self._models)
+        duration_s = duration_s.clip(SHORTEST_S, self._longest_s)
+        return draft_jobs(workload, rng, submit_s, gpus, duration_s, self._models)
 
     def _under_way(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """The ages and durations of the jobs that a steady state has running, oldest first."""
@@ -60,7 +64,7 @@ def draw_arrivals(
     """Times of submission with Weibull gaps, the first at 0."""
     shape = workload.arrival_shape
     gap_s = rng.weibull(shape, count) / (math.gamma(1 + 1 / shape) * jobs_per_s)
-    return with_daily_cycle(np.cumsum(gap_s) - gap_s[0], workload)
+    return with_daily_cycle(gap_s.cumsum() - gap_s[0], workload)
 
 
 def fold_sizes(workload: Workload, cluster_gpus: int) -> tuple[np.ndarray, np.ndarray]:

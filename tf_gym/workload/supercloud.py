@@ -12,7 +12,7 @@ import numpy as np
 from tf_gym.scenario.llms import Catalogue
 from tf_gym.scenario.models import MODELS
 from tf_gym.scenario.workload import Workload
-from tf_gym.workload.jobs import new_jobs, pick
+from tf_gym.workload.jobs import Draft, draft_of, new_jobs, pick
 from tf_gym.workload.philly import draw_arrivals, fold_sizes
 
 
@@ -65,6 +65,11 @@ class SupercloudGenerator:
     def draw(self, rng: np.random.Generator, count: int, *, warm: bool) -> np.ndarray:
         """Draws `count` jobs, the first at time 0. See `Generator.draw`."""
         return self.draw_with_classes(rng, count, warm=warm)[0]
+
+    def draft(self, rng: np.random.Generator, count: int, *, warm: bool) -> Draft:
+        """See `Generator.draft`."""
+        jobs = self.draw(rng, count, warm=warm)
+        return draft_of(jobs, np.arange(len(jobs)))
 
     def draw_with_classes(
         self, rng: np.random.Generator, count: int, *, warm: bool
