@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -61,6 +62,19 @@ def test_only_the_first_run_compiles_until_a_callee_is_edited(package, tmp_path)
     assert run(package, tmp_path) == (21, "")
     (package / "callee.py").write_text(CALLEE.format(factor=3))
     assert run(package, tmp_path) == (31, notice)
+
+
+def test_processes_that_start_together_compile_once(package, tmp_path):
+    with ThreadPoolExecutor(2) as pool:
+        results = list(pool.map(lambda _: run(package, tmp_path), range(2)))
+    assert sorted((answer, "compiling" in said) for answer, said in results) == [(21, 0), (21, 1)]
+
+
+def test_a_kernel_inside_another_is_compiled_only_as_part_of_it(package, tmp_path):
+    (package / "callee.py").write_text(CALLEE.format(factor=2).replace("inner", "kernel"))
+    collects_again = "import gc, tf_gym.caller as c; c.answer(1); assert gc.isenabled()"
+    assert run(package, tmp_path, collects_again)[0] == 21
+    assert len(list(tmp_path.rglob("*.nbc"))) == 1
 
 
 def test_an_edit_during_a_run_does_not_spoil_the_next(package, tmp_path):

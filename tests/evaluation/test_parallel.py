@@ -19,14 +19,6 @@ def test_results_are_in_task_order(workers):
     assert results == [10, 11, 12, 13]
 
 
-def test_warm_up_comes_before_the_workers(tmp_path):
-    mark = tmp_path / "warm"
-    results = run_tasks(
-        lambda _: mark.read_text(), [0, 1], 2, warm_up=lambda: mark.write_text(str(os.getpid()))
-    )
-    assert results == [str(os.getpid())] * 2
-
-
 def test_a_killed_worker_loses_nothing(tmp_path):
     mark = tmp_path / "killed"
 

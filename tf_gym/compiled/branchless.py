@@ -1,5 +1,7 @@
-"""A choice without a jump, for hot loops whose conditions the processor cannot foresee."""
+"""Choices without a jump, for hot loops whose conditions the processor cannot foresee."""
 
+import operator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from numba import types
@@ -28,3 +30,28 @@ def _select(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     chosen = builder.select(args[0], *values)
     chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
     return chosen
+
+
+def _extreme(beats: Callable[[Any, Any], bool]) -> Callable[..., Any]:
+    """`min` or `max` of two or three numbers. Numba compiles its own for each mix of types."""
+
+    def extreme(*values: Any) -> Any:
+        raise NotImplementedError("Only compiled code calls this.")
+
+    @type_callable(extreme)
+    def _type(context: Any) -> Any:
+        return lambda a, b, c=None: context.unify_types(*map(types.unliteral, (a, b, c or b)))
+
+    @lower_builtin(extreme, types.VarArg(types.Any))
+    def _lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind, given = signature.return_type, zip(args, signature.args, strict=True)
+        compare = context.get_function(beats, types.boolean(kind, kind))
+        best, *others = (context.cast(builder, value, old, kind) for value, old in given)
+        for other in others:
+            best = builder.select(compare(builder, (other, best)), other, best)
+        return best
+
+    return extreme
+
+
+EXTREMES = {"min": _extreme(operator.lt), "max": _extreme(operator.gt)}

@@ -3,7 +3,8 @@
 import hashlib
 import pickle
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from typing import Any
 from numba.core import caching, config
 
 _DIGEST_BYTES = 32
+# A process that has compiled one kernel for this long was probably suspended.
+_LONGEST_WAIT_S = 300
 
 
 class _CheckedFile(caching.IndexDataCacheFile):
@@ -57,6 +60,22 @@ class DeferredCache(caching.NullCache):
     @property
     def cache_path(self) -> Any:
         return self._folder()
+
+    @contextmanager
+    def sole_compiler(self) -> Iterator[None]:
+        """Waits for any other process that compiles this kernel, so that the work is done once."""
+        with ExitStack() as stack:
+            if (
+                self.cache_path
+                and not (index := Path(self._stored._cache_file._index_path)).exists()
+            ):
+                # It takes a while to load, and only a first run needs it.
+                from filelock import FileLock
+
+                # Without the lock, the only loss is to compile twice.
+                with suppress(OSError, NotImplementedError):
+                    stack.enter_context(FileLock(index.with_suffix(".lock"), _LONGEST_WAIT_S))
+            yield
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         return self._stored.load_overload(sig, target_context)

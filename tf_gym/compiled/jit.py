@@ -7,6 +7,7 @@ from this package, and of the values that it takes from any other.
 
 import contextlib
 import functools
+import gc
 import hashlib
 import operator
 import os
@@ -22,10 +23,12 @@ from typing import Any, TypeVar, cast
 import numba
 import platformdirs
 from numba.core import event
+from numba.core.registry import CPUDispatcher
+from numba.core.typing.templates import infer_global
 
 from tf_gym.compiled.cache import DeferredCache
 from tf_gym.compiled.frozen import frozen_values
-from tf_gym.compiled.subroutines import register_subroutine
+from tf_gym.compiled.subroutines import subroutine_type
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -35,7 +38,26 @@ _IMPORT = re.compile(r"^from (tf_gym\.[\w.]*) import (\([^)]*\)|.*)", re.MULTILI
 _FOLDER = re.compile(r"[\w.]+-[0-9a-f]{16}")
 _KEEP_UNUSED_S = 7 * 24 * 3600
 # Without Numba's runtime there is no reference counting, and code that allocates does not compile.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+class _Kernel(CPUDispatcher):
+    """A function that Python calls as machine code, and that compiled code calls as `inner`."""
+
+    @functools.cached_property
+    def _numba_type_(self) -> Any:
+        return subroutine_type(self.py_func, force_inline=False)
+
+    def compile(self, sig: Any) -> Any:
+        # Numba keeps nearly all that it makes, so looking for garbage only costs a tenth more.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            with getattr(self._cache, "sole_compiler", contextlib.nullcontext)():
+                return super().compile(sig)
+        finally:
+            if collecting:
+                gc.enable()
 
 
 def kernel(function: F, *modules: object) -> F:
@@ -46,9 +68,10 @@ def kernel(function: F, *modules: object) -> F:
         *modules: Those that it closes over, such as a task. Its cache depends on them too.
     """
     _digest(function.__module__)
-    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
-    if not cast(Any, numba.config).DISABLE_JIT:
-        compiled._cache = DeferredCache(function, lambda: _folder_for(function, *modules))
+    if cast(Any, numba.config).DISABLE_JIT:
+        return function
+    compiled = _Kernel(function, targetoptions=_OPTIONS | {"nopython": True, "nogil": True})
+    compiled._cache = DeferredCache(function, lambda: _folder_for(function, *modules))
     return cast(F, compiled)
 
 
@@ -69,14 +92,14 @@ def per_module(make: Callable[..., T]) -> Callable[..., T]:
 def inner(function: F) -> F:
     """Lets kernels call a function. Called from Python, it runs as plain Python."""
     _digest(function.__module__)
-    register_subroutine(function, force_inline=False)
+    infer_global(function, subroutine_type(function, force_inline=False))
     return function
 
 
 def inline(function: F) -> F:
     """As `inner`, for a small, hot function that should cost no call."""
     _digest(function.__module__)
-    register_subroutine(function, force_inline=True)
+    infer_global(function, subroutine_type(function, force_inline=True))
     return function
 
 

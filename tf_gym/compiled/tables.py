@@ -4,6 +4,7 @@ Passing ten arrays to a function costs seventy words; passing the buffer's addre
 table is found, from the index at the buffer's start, when it is used.
 """
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -20,7 +21,6 @@ from numba.extending import (
     register_model,
     type_callable,
 )
-from numba.np.arrayobj import populate_array
 
 from tf_gym.support.records import Kind, Tables
 from tf_gym.telemetry.commands import Commands
@@ -118,20 +118,25 @@ def _open_table(context: Any, builder: Any, pointer: _Pointer, base: Any, name: 
     if name in pointer.lone:
         return data
     size = count.type(context.get_abi_sizeof(context.get_data_type(kind)))
-    table = context.make_array(_Table(kind))(context, builder)
-    populate_array(table, data, [count], [size], size, meminfo=None)
-    return table._getvalue()
+    # Numba's helpers would go through memory, which makes several times the code to optimise.
+    model = context.data_model_manager[_Table(kind)]
+    table = model.get_value_type()(None)
+    for field, value in (("nitems", count), ("itemsize", size), ("data", data)):
+        table = builder.insert_value(table, value, model.get_field_position(field))
+    for field, value in (("shape", count), ("strides", size)):
+        table = builder.insert_value(table, value, [model.get_field_position(field), 0])
+    return table
 
 
 @lower_builtin(operator.getitem, _Table, types.Integer)
 def _get_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     kind, index_kind = signature.args
-    table = context.make_array(kind)(context, builder, args[0])
+    field = functools.partial(context.data_model_manager[kind].get, builder, args[0])
     index = context.cast(builder, args[1], index_kind, types.intp)
     if context.enable_boundscheck:
-        cgutils.do_boundscheck(context, builder, index, table.nitems)
+        cgutils.do_boundscheck(context, builder, index, field("nitems"))
     return context.unpack_value(
-        builder, kind.dtype, builder.gep(table.data, [index], inbounds=True)
+        builder, kind.dtype, builder.gep(field("data"), [index], inbounds=True)
     )
 
 

@@ -41,7 +41,6 @@ def run_tasks(
     tasks: Sequence[Task],
     workers: int = 1,
     ray_address: str | None = None,
-    warm_up: Callable[[], object] | None = None,
 ) -> list[Result]:
     """Returns `[function(task) for task in tasks]`, however the work is spread.
 
@@ -52,12 +51,7 @@ def run_tasks(
         tasks: Its arguments.
         workers: Processes on this machine; 1 means this process.
         ray_address: A running Ray cluster to use instead.
-        warm_up: Run here before any worker starts. Let it call the kernels that the tasks need,
-            so that they compile once and the workers find them cached.
     """
-    check_workers(workers, ray_address)
-    if warm_up and (workers > 1 or ray_address):
-        warm_up()
     with closing(as_finished(function, tasks, workers, ray_address)) as finished:
         results = dict(finished)
     return [results[index] for index in range(len(tasks))]

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tf_gym.controllers.base import ask
 from tf_gym.controllers.loading import ControllerLike, RunFactory, find_factory
 from tf_gym.controllers.models import ModelFactory, is_model, saw_normalised
 from tf_gym.evaluation.advice import advise_on_policy, advise_on_run
@@ -109,9 +108,3 @@ class Player:
         if self._batches:
             return self._batches.play(episodes)
         return play_episodes(self.env, self.controller, episodes)
-
-    def warm_up(self, episode: int) -> None:
-        """Compiles the kernels here, once, so that workers find them in the cache."""
-        obs, _ = self.env.reset(options={"episode": episode})
-        if hasattr(self.controller, "predict"):
-            ask(self.controller, obs, None, True)

@@ -82,8 +82,6 @@ class Runner:
         for (pair, run), player in self.players(pairs).items():
             size = together if player.together else _EPISODES_A_TASK
             tasks += [(pair, run, episodes[i : i + size]) for i in range(0, len(episodes), size)]
-            if not here:
-                player.warm_up(episodes[0])
         parts: dict[Pair, dict[int, np.ndarray]] = defaultdict(dict)
         left = {pair: len(episodes) * len(self.controllers[pair[1]]) for pair in pairs}
         total = sum(left.values())

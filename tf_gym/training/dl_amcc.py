@@ -1,6 +1,5 @@
 """Training DL-AMCC: rounds of labelling the learner's own states and fitting all labels so far."""
 
-import functools
 import math
 import shutil
 from collections.abc import Callable
@@ -44,8 +43,7 @@ def train_dl_amcc(
         torch.manual_seed(int(random.integers(2**62)))
         learner = weights_of(network, settings, run.recipe.env, steps) if done else None
         tasks = _tasks(settings, run, learner, random)
-        warm_up = functools.partial(label, tasks[0]._replace(episodes=tasks[0].episodes[:1]))
-        parts = run_tasks(label, tasks, workers, ray_address, warm_up=warm_up)
+        parts = run_tasks(label, tasks, workers, ray_address)
         labels = _with_earlier_rounds(shelf, done, Labels.joined(parts))
         if not done:
             assert isinstance(network[0], Standardise)
