@@ -30,7 +30,7 @@ def parse_args():
     parser.add_argument("--engine", help="averaged trains faster. Scores are always exact.")
     parser.add_argument("--steps", type=int, default=7_200_000, help="simulated steps")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--threads", type=int, default=1, help="for the simulator and for torch")
+    parser.add_argument("--threads", type=int, default=1, help="for torch; it changes the result")
     parser.add_argument("--out", type=Path, help="the run folder; a new runs/sb3-ALGO-N by default")
     parser.add_argument("--episodes", type=int, default=64, help="for the final comparison")
     args = parser.parse_args()
@@ -56,7 +56,6 @@ def main():
         reward="additive",
         hold=HOLD,
         engine=args.engine,
-        num_threads=args.threads,
     )
     venv = PairedEpisodes(venv, copies=4)
 
