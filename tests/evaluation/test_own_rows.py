@@ -72,7 +72,7 @@ def test_pettingzoo_policies_play_as_the_whole_clusters_would():
 
 def test_seeds_that_are_one_model_are_pointed_out():
     models = [Fixed(gym.make("Thunderfield-v0"), power) for power in (0, 1)]
-    with pytest.warns(UserWarning, match="identical"):
+    with pytest.warns(UserWarning, match="identically.*lambda"):
         tf_gym.compare({"mine": [lambda env: model for model in models]}, **ONE)  # noqa: B023
 
 

@@ -11,6 +11,8 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 import tf_gym
+from tf_gym.evaluation import leaderboard
+from tf_gym.ids.registry import entry_of
 from tf_gym.sb3 import ClusterPolicy, save_run
 from tf_gym.sb3.zoo import with_arguments
 
@@ -56,6 +58,41 @@ def test_an_encoder_is_trained_saved_and_scored(actions, shared, tmp_path):
     assert calls
     with pytest.raises(ValueError, match="no encoder"):
         save_run(model, tmp_path)
+
+
+class Numbered(Attention):
+    def __init__(self, space):
+        super().__init__(space)
+        self.each = torch.nn.Parameter(torch.zeros(space.shape[0], 6))
+
+    def forward(self, rows):
+        return super().forward(rows) + self.each
+
+
+def test_an_encoder_plays_a_cluster_of_another_size(tmp_path):
+    model = model_with(features_extractor_class=Attention, features_extractor_kwargs={"width": 5})
+    model.policy.actor[-1].weight.data *= 100
+    model.save(tmp_path / "model.zip")
+    env = gym.make("Thunderfield-v0", observations="rows")
+    rows, _ = env.reset(seed=0)
+    # The same weights, put by hand into a model that was made for this cluster.
+    native = PPO(ClusterPolicy, env, n_steps=64, policy_kwargs=model.policy_kwargs)
+    native.policy.load_state_dict(model.policy.state_dict())
+    wanted, random = native.predict(rows, deterministic=True)[0], torch.get_rng_state()
+    assert (tf_gym.load_controller(model, env).predict(rows)[0] == wanted).all()
+    assert torch.get_rng_state().equal(random)
+    plain = gym.make("Thunderfield-v0")
+    loaded = tf_gym.load_controller(tmp_path / "model.zip", plain, allow_pickle=True)
+    assert loaded.predict(plain.reset(seed=0)[0])[0] == pytest.approx(wanted, abs=1e-5)
+
+
+def test_weights_for_one_size_are_refused_before_any_task_is_played():
+    env = gym.make("Thunderfield-v0", observations="rows")
+    model = PPO(
+        ClusterPolicy, env, n_steps=64, policy_kwargs={"features_extractor_class": Numbered}
+    )
+    with pytest.raises(ValueError, match=r"'mine' on the task 'llm'.*number of nodes"):
+        leaderboard.score(entry_of(None), {"mine": model}, pytest.fail, episodes=1)
 
 
 def test_an_encoder_must_keep_the_nodes_apart():

@@ -58,7 +58,7 @@ def test_a_bare_model_is_refused_and_a_row_of_models_is_converted():
     model = untrained()
     with pytest.raises(ValueError, match=r"hold=4.*as_controller"):
         tf_gym.compare({"mine": lambda env: model}, **QUICK)
-    with pytest.warns(UserWarning, match="identical"):
+    with pytest.warns(UserWarning, match="identically.*may be copies"):
         table = tf_gym.compare({"a": as_controller(model), "b": [model, model]}, workers=2, **QUICK)
     assert table.edp_ratio[0] == pytest.approx(table.edp_ratio[1])
     assert table.edp_ratio[0] != 1

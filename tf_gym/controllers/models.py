@@ -45,6 +45,7 @@ class ModelFactory:
         if hold is not None:
             self.keywords["hold"] = Keywords(hold=hold).checked().hold
         self._normalize = _normaliser(model, normalize)
+        self._policy_kwargs = getattr(model, "policy_kwargs", {})
 
     def with_keywords(self, values: Mapping[str, Any]) -> "ModelFactory":
         """The same, with some keywords other than those that its observation space told of."""
@@ -76,19 +77,34 @@ class ModelFactory:
         trained = under_keywords(own, keywords)
         if weights and weights.card.keywords["actions"] == keywords.actions:
             policy = Network(weights)
+        elif hasattr(self.policy, "_rebuilt") and not self._normalize:
+            resized = self._resized(spaces_of(env if same else trained))
+            policy = _Normalised(resized, None, self._trained_steps)
+            if same:
+                return policy
         elif fits_a_rack(trained, self._spaces):
             policy = ByRack(trained, policy)
         else:
-            self._check_spaces((trained.observation_space, trained.action_space))
+            self._check_spaces(spaces_of(trained))
         return Converted(env, policy, keywords, self._trained_steps)
+
+    def _resized(self, offered: tuple[Any, ...]) -> Any:
+        """A `ClusterPolicy` for a cluster of another size, unless its weights fit only its own."""
+        if _shapes(self._spaces) != _shapes(offered):
+            alike = type(self._spaces[1]) is type(offered[1])
+            if alike and (resized := self.policy._rebuilt(*offered, self._policy_kwargs)):
+                return resized
+            self._check_spaces(offered)
+        return self.policy
 
     def _check_spaces(self, offered: tuple[Any, ...]) -> None:
         if _shapes(self._spaces) != _shapes(offered):
             raise InputError(
                 f"This model's observations and actions have the shapes {_shapes(self._spaces)}, "
-                f"but this environment's would have {_shapes(offered)}. Use the scenario that it "
-                "was trained on, and give compare any wrapper that it was trained behind, "
-                "with all its keywords."
+                f"but this environment's would have {_shapes(offered)}, which its weights do not "
+                "fit. Use the scenario that it was trained on, and give compare any wrapper that "
+                "it was trained behind, with all its keywords. For clusters of any size, train a "
+                "ClusterPolicy in which no layer's size depends on the number of nodes."
             )
 
 

@@ -1,5 +1,6 @@
 """Comparing controllers and placements on the same episodes."""
 
+import inspect
 import os
 import sys
 import warnings
@@ -116,6 +117,7 @@ def compare(
         finished = runner.play(pairs, numbers, workers, ray, report)
         for pair, table in stack.enter_context(closing(finished)):
             histories = histories or _count_histories(table[0])
+            _warn_if_identical(pair[1], played[pair[1]], table)
             fresh = scores.add(pair, table, wanted)
             if folder:
                 folder.save(_ordered(scores.tables, pairs), _ordered(scores.rows, wanted), fresh)
@@ -151,7 +153,6 @@ class _Scores:
     def add(self, pair: Pair, table: np.ndarray, wanted: Sequence[Pair]) -> list[Pair]:
         """Takes a pair's (seeds, episodes). Returns the wanted rows that are now whole."""
         self.tables[pair] = table
-        _warn_if_identical(pair, table)
         fresh = {
             key: self._row(key, self.tables[key], {"runs": len(self.tables[key])})
             for key in wanted
@@ -197,14 +198,19 @@ def _ordered(values: Mapping[Pair, Any], order: Sequence[Pair]) -> dict[Pair, An
     return {key: values[key] for key in order if key in values}
 
 
-def _warn_if_identical(pair: Pair, table: np.ndarray) -> None:
-    if len({episodes.tobytes() for episodes in table}) < len(table):
-        warnings.warn(
-            f"Some runs of {pair[1]!r} are identical, so its interval is too "
-            "narrow. If they are `[lambda env: m for m in models]`, each lambda has the last "
-            "model: pass the models themselves.",
-            stacklevel=4,
+def _warn_if_identical(label: str, runs: Sequence[Any], table: np.ndarray) -> None:
+    if len({episodes.tobytes() for episodes in table}) == len(table):
+        return
+    cause = "They may be copies, or have learned the same constant action."
+    if any(inspect.isfunction(run) for run in runs):
+        cause = (
+            "If they are `[lambda env: m for m in models]`, each lambda has the last model: pass "
+            "the models themselves."
         )
+    warnings.warn(
+        f"Some runs of {label!r} play identically, so its interval may be too narrow. {cause}",
+        stacklevel=3,
+    )
 
 
 def _count_histories(table: np.ndarray) -> int:

@@ -6,8 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from tf_gym.evaluation.comparison import compare
-from tf_gym.evaluation.request import Controllers
+from tf_gym.evaluation.player import Player, Source
+from tf_gym.evaluation.request import Controllers, by_label
 from tf_gym.ids.entry import Entry
+from tf_gym.support.errors import InputError
 
 
 def score(
@@ -20,6 +22,7 @@ def score(
     controller left the simulator alone.
     """
     board, rows = entry.leaderboard, dict[str, dict[str, Any]]()
+    _check_fit(entry, controllers, options.get("allow_pickle", False))
     for done, preset in enumerate(board.presets):
         table = compare(
             controllers,
@@ -65,6 +68,18 @@ def cells(entry: Entry, rows: list[dict[str, Any]]) -> tuple[list[str], list[lis
     ]
     tasks, others = (f"EDP, {name}" for name in presets), (name.replace("_", " ") for name in more)
     return ["rank", "controller", "score", *tasks, *others, "marks"], lines
+
+
+def _check_fit(entry: Entry, controllers: Controllers, allow_pickle: bool) -> None:
+    """Builds every row for the later tasks, so that a misfit is refused before any is played."""
+    for preset in entry.leaderboard.presets[1:]:
+        source = Source(entry.id, entry.load_scenario(preset), entry.placement(), "val")
+        for label, runs in by_label(controllers, entry.baseline).items():
+            try:
+                for run in runs:
+                    Player(source, run, allow_pickle=allow_pickle)
+            except InputError as error:
+                raise InputError(f"{label!r} on the task {preset!r}: {error}") from error
 
 
 def _is_ranked(row: dict[str, Any]) -> bool:

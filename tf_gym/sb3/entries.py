@@ -72,8 +72,8 @@ def count_nodes(space: Any) -> int:
     shape = space.shape or ()
     if len(shape) != 2 or shape[1] < len(ROW_FEATURES):
         raise InputError(
-            f"ClusterPolicy reads one row a node, not observations of shape {shape}. Make the "
-            "environment with observations='rows'."
+            f"ClusterPolicy reads one row a node, or a graph, not a {type(space).__name__} of "
+            f"shape {shape}. Make the environment with observations='rows'."
         )
     return shape[0]
 

@@ -53,7 +53,9 @@ def weights_of(model: Any, hold: int | None = None) -> Weights:
         raise InputError(
             "save_run writes ClusterPolicy or the MlpPolicy of PPO and A2C, with ReLU or Tanh, no "
             "encoder, and the environment's own observations and actions. Save any other model "
-            "with model.save, and compare it with --allow-pickle."
+            "with model.save, and give its zip to compare or leaderboard with --allow-pickle. A "
+            "ClusterPolicy with your own encoder then plays clusters of any size, unless the size "
+            "of a layer depends on the number of nodes."
         )
     changes = {"trained_steps": model.num_timesteps * weights.card.hold, "seed": model.seed or 0}
     if hold is not None:

@@ -168,6 +168,19 @@ class ClusterPolicy(ActorCriticPolicy):
         rest = self.critic(features.mean(1)[:, : self._inputs])
         return self._hold * (_OFFSET_SCALE * self.offset + _VALUE_SCALE * rest)
 
+    def _rebuilt(
+        self, observation_space: Any, action_space: Any, arguments: dict[str, Any]
+    ) -> "ClusterPolicy | None":
+        """The same weights for other spaces, or None if they do not fit those."""
+        try:
+            # Drawing first weights must not change a training that is under way.
+            with torch.random.fork_rng(devices=[]):
+                policy = type(self)(observation_space, action_space, lambda _: 0.0, **arguments)
+            policy.load_state_dict(self.state_dict())
+        except (RuntimeError, ValueError, IndexError):
+            return None
+        return policy
+
     def _exported(self) -> Weights | None:
         """The actor as plain weights. None for a subclass, an encoder or a wrapper's rows."""
         plain = type(self) is ClusterPolicy and not self._encodes
