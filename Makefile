@@ -47,7 +47,7 @@ docs: $(VENV)/installed-dev
 
 test: $(VENV)/installed-dev
 	$(BIN)/python -m tests.compile_kernels
-	$(ONE_THREAD) $(BIN)/python -m pytest --numprocesses $(TEST_WORKERS) --dist loadfile $(ARGS)
+	$(ONE_THREAD) $(BIN)/python -m pytest --numprocesses $(TEST_WORKERS) --dist worksteal $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

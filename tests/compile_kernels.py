@@ -1,36 +1,58 @@
-"""Fills the kernel cache, so that test workers do not each compile the same code."""
+"""Fills the kernel cache, so that test workers do not each compile the same code.
 
+Kernels that one process compiles share the translation of the physics, which is most of the work.
+So each engine gets one process.
+"""
+
+import gc
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 
 import gymnasium as gym
 
 import tf_gym
-from tf_gym.envs.replayed import ReplayedCluster
 from tf_gym.live.deciding import Decider
-from tf_gym.sim.simulator import hand_placed
+
+SCHEDULER = "ThunderfieldScheduler-v0"
 
 
-def episodes():
-    env = gym.make("Thunderfield-v0", scenario="small")
+def step(env, *controllers):
     obs, _ = env.reset(seed=0)
     env.unwrapped.fork(0)
-    for name in ("tuned", "oracle", "ppo"):
-        tf_gym.load_controller(name, env).predict(obs)
-    averaged = gym.make("Thunderfield-v0", scenario="small", engine="averaged")
-    averaged.reset(seed=0)
-    averaged.step(averaged.unwrapped.noop_action())
+    for name in controllers:
+        action, _ = tf_gym.load_controller(name, env).predict(obs)
+    env.step(action)
 
 
-def replays():
-    live = ReplayedCluster(tf_gym.load_scenario("small"))
-    live.simulator.start(hand_placed(("gpt2", {0: 8, 1: 8})))
-    live.act(tf_gym.load_controller("sb3-ppo", live).predict(live.observe())[0])
+def simulator(engine):
+    for env_id in "Thunderfield-v0", "ThunderfieldSite-v0":
+        step(gym.make(env_id, scenario="small", engine=engine), "tuned", "oracle", "planner")
+    options = {"scenario": "small", "engine": engine, "jobs": 2, "guesses": False}
+    tf_gym.replay(["hived", "compacting"], ["ppo"], policy={"rules": [{"limit_w": 300}]}, **options)
+
+
+def exact():
+    simulator("exact")
+    for env_id in "Thunderfield-v0", "ThunderfieldSite-v0":
+        keywords = {"placement": "compacting", "actions": "discrete", "observations": "graph"}
+        env = gym.make(env_id, scenario="small", **keywords)
+        env.reset(seed=0)
+        env.step(env.action_space.sample())
+        tf_gym.replay(["fifo"], ["ppo"], scenario="small", env=env_id, jobs=2, guesses=False)
     Decider(tf_gym.load_scenario("small"), "static")
-    site = gym.make("ThunderfieldSite-v0", scenario="small")
-    site.step(tf_gym.load_controller("tuned", site).predict(site.reset(seed=0)[0])[0])
+
+
+def averaged():
+    simulator("averaged")
+    brief = tf_gym.load_scenario("queue", {"workload": {"days": 0.05}})
+    step(gym.make(SCHEDULER, scenario=brief), "rule")
+    with warnings.catch_warnings(action="ignore"):  # One episode gives no interval.
+        tf_gym.compare(["search", "fifo"], env=SCHEDULER, scenario=brief, episodes=1)
+    tf_gym.replay(["rule"], ["static"], scenario=brief, guesses=False)
 
 
 if __name__ == "__main__":
-    with ProcessPoolExecutor(2) as pool:
-        for done in [pool.submit(episodes), pool.submit(replays)]:
+    # Numba makes millions of objects that live to the end, which collections would scan in vain.
+    with ProcessPoolExecutor(2, initializer=gc.disable) as pool:
+        for done in [pool.submit(exact), pool.submit(averaged)]:
             done.result()
