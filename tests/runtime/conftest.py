@@ -23,7 +23,7 @@ def on_ranks(tmp_path):
     """Runs `work(rank)` in one process a rank, over loopback, and fails if any fails or hangs."""
     # A fork server imports torch once, and carries none of the test session's threads.
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch._dynamo", "pytest"])
+    context.set_forkserver_preload(["torch._dynamo", "tf_gym.runtime", "pytest"])
 
     def run(world_size, work):
         ranks = [

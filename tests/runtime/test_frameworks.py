@@ -20,6 +20,7 @@ from torch.utils.checkpoint import checkpoint
 
 from tf_gym.runtime import MicroClusterState, attach, attachment, averager, micro_cluster_hook
 from tf_gym.runtime.pipeline import Pipeline
+from tf_gym.runtime.timers import Timers
 from tf_gym.telemetry.messages import Grouping
 
 
@@ -76,6 +77,12 @@ def shard_beside_hsdp(rank):
     replicas = mesh["replicate"].get_group()
     with pytest.raises(ValueError, match="Give fully_shard only"):
         attach(plain, replicas=replicas)
+    hooked = fully_shard(layers(), mesh=mesh["shard"])
+    attached(hooked, replicas=replicas).close()
+    attached(hooked, replicas=replicas).close()
+    hooked.set_all_reduce_hook(print)
+    with pytest.raises(ValueError, match="already has an all-reduce hook"):
+        attach(hooked, replicas=replicas)
     made, seen = attached(ours, replicas=replicas, node=f"n{rank // 2}"), []
     timed = attached(plain)
     torch.manual_seed(rank)
@@ -224,6 +231,21 @@ def test_any_other_module_is_timed_from_step_to_step_and_left_as_it_was(monkeypa
     assert not model._forward_hooks
 
 
+def test_a_step_that_a_cuda_graph_captures_touches_no_timer():
+    model = layers()
+    made, optimizer = attached(model), torch.optim.SGD(model.parameters())
+    for is_captured in False, True:
+        with (
+            mock.patch("torch.cuda.is_initialized", return_value=True),
+            mock.patch("torch.cuda.is_current_stream_capturing", return_value=is_captured),
+            mock.patch.object(Timers, "_event", return_value=None) as event,
+        ):
+            model(torch.ones(5)).sum().backward()
+            optimizer.step()
+        assert event.called != is_captured
+    made.close()
+
+
 def number_ranks_across_racks(rank):
     warns = pytest.warns(UserWarning, match="SwitchAsNodeRank") if rank == 0 else nullcontext()
     with warns:
@@ -263,6 +285,19 @@ def wait_for_buckets(rank):
     talkative = layers()
     talkative[1].register_full_backward_hook(lambda *_: dist.all_reduce(torch.ones(1)))
     assert holds(talkative) == [True] * 6
+
+    # A plain DDP model leaves its buckets running, while the pass goes on into a hooked one.
+    ours, plain = DistributedDataParallel(layers()), DistributedDataParallel(nn.Linear(3, 1))
+    ours.register_comm_hook(state, micro_cluster_hook)
+    loss, calls = plain(ours(torch.ones(5))).sum(), mock.Mock()
+    with (
+        mock.patch.object(dist, "all_reduce", calls.fence),
+        mock.patch.object(state._averager, "_route", averager._Route([calls.stage], [], None)),
+    ):
+        calls.stage.return_value = []
+        loss.backward()
+    assert [name for name, *_ in calls.mock_calls] == ["fence", "stage"]
+    assert calls.fence.call_args.kwargs == {"group": plain.process_group}
 
 
 def test_without_an_implicit_order_other_collectives_wait_for_the_buckets(on_ranks):

@@ -15,7 +15,7 @@ def noting(log, name):
     def turn(values):
         log.append(f"{values.item()}{name}")
         yield 1.0
-        log.append("wait")
+        log.append(f"wait{values.item()}{name}")
 
     return lambda values: [turn(values)]
 
@@ -25,8 +25,16 @@ def test_three_buckets_are_in_three_stages_at_once():
     stages = [noting(log, name) for name in "abc"]
     futures = [pipeline.submit(torch.tensor([n]), stages, more=n < 2) for n in range(3)]
     assert [future.wait().item() for future in futures] == [0, 1, 2]
-    beats = [beat.split() for beat in " ".join(log).split("wait") if beat.strip()]
-    assert beats == [["0a"], ["0b", "1a"], ["0c", "1b", "2a"], ["1c", "2b"], ["2c"]]
+    # Each launch comes before the wait for the bucket ahead, which is on the same links.
+    assert " ".join(log) == (
+        "0a wait0a 0b 1a wait1a 1b wait0b 0c 2a wait2a 2b wait1b 1c wait0c wait2b 2c wait1c wait2c"
+    )
+
+
+def test_a_buckets_next_stage_is_launched_before_its_follower_comes():
+    log, pipeline = [], Pipeline(waits_block=False)
+    pipeline.submit(torch.tensor([0]), [noting(log, name) for name in "abc"], more=True)
+    assert log == ["0a", "wait0a", "0b"]
 
 
 def test_draining_finishes_a_bucket_whose_promised_follower_never_came():
@@ -34,7 +42,7 @@ def test_draining_finishes_a_bucket_whose_promised_follower_never_came():
     future = pipeline.submit(torch.tensor([0]), [noting(log, name) for name in "ab"], more=True)
     pipeline.drain()
     assert future.done()
-    assert log == ["0a", "wait", "0b", "wait"]
+    assert log == ["0a", "wait0a", "0b", "wait0b"]
 
 
 def test_after_a_failure_no_stage_runs_and_every_bucket_reports_it():

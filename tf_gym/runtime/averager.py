@@ -2,6 +2,7 @@
 
 import weakref
 from collections import OrderedDict
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from tf_gym.runtime.backend import backend_for
 from tf_gym.runtime.collectives import Members, collective_stages, groups_needed, padded_length
-from tf_gym.runtime.launch_order import LaunchOrder, is_order_implicit
+from tf_gym.runtime.launch_order import LaunchOrder, fence, is_order_implicit
 from tf_gym.runtime.models import divisor
 from tf_gym.runtime.partition import Partition
 from tf_gym.runtime.pipeline import Pipeline, Stage
@@ -84,7 +85,12 @@ class Averager:
             self._destroy_all_but({key for route in routes for key in route.groups})
 
     def sum_over(
-        self, values: torch.Tensor, divisor: int, more: bool = False, hold: bool = True
+        self,
+        values: torch.Tensor,
+        divisor: int,
+        more: bool = False,
+        hold: bool = True,
+        first: Sequence[Stage] = (),
     ) -> torch.futures.Future[torch.Tensor]:
         """Starts to divide a flat tensor, and to sum it over this rank's replicas, in place.
 
@@ -92,6 +98,7 @@ class Averager:
             values, divisor: The tensor, and what to divide it by.
             more: Promises another call before this one is awaited.
             hold: Whether the caller might use another communicator before its next call.
+            first: Stages to pass before the partition's own.
         """
         if values.layout != torch.strided or values.dim() != 1:
             raise ValueError(
@@ -111,7 +118,7 @@ class Averager:
             scratch[len(values) :] = 0
         # Dividing first, as DDP does, keeps half-precision sums from overflowing.
         torch.div(values, divisor, out=scratch[: len(values)])
-        summed = self._pipeline.submit(values, stages, more and self._overlap, scratch)
+        summed = self._pipeline.submit(values, [*first, *stages], more and self._overlap, scratch)
         if hold and not self._overlap:
             self._pipeline.hold_back_caller()
         return summed
@@ -124,12 +131,13 @@ class Averager:
         more: bool,
     ) -> torch.futures.Future[torch.Tensor]:
         """`sum_over` for values that stand for a DDP model's bucket."""
-        ranks, hold = divisor(model, values.device), False
-        if not self._overlap:
-            if model not in self._launch_orders:
-                self._launch_orders[model] = LaunchOrder(model)
-            hold = self._launch_orders[model].take_turn(model, bucket)
-        return self.sum_over(values, ranks, more, hold)
+        ranks = divisor(model, values.device)
+        if self._overlap:
+            return self.sum_over(values, ranks, more)
+        if model not in self._launch_orders:
+            self._launch_orders[model] = LaunchOrder(model)
+        hold = self._launch_orders[model].may_be_followed(model, bucket)
+        return self.sum_over(values, ranks, hold=hold, first=[fence(model.process_group)])
 
     def drain(self) -> None:
         """Waits for everything that was started."""

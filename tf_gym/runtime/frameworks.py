@@ -204,6 +204,11 @@ class Fsdp(AnyModule):
             raise ValueError("replicas= is for a module that fully_shard has sharded. Drop it.")
         if not hasattr(FSDPModule, "set_all_reduce_hook"):
             raise ValueError("This PyTorch cannot hook FSDP2's all-reduce. Upgrade it.")
+        if any(map(_has_own_hook, module.modules())):
+            raise ValueError(
+                "This module already has an all-reduce hook, and FSDP2 allows one. To get power "
+                "limits without regrouping, drop replicas=."
+            )
         self.replicas = dist.get_process_group_ranks(replicas)
         for mesh in meshes:
             assert mesh is not None
@@ -261,10 +266,22 @@ def _attached_hook(ddp: Ddp, bucket: dist.GradBucket) -> torch.futures.Future[to
 
 def _has_own_divisor(state: Any) -> bool:
     """Whether FSDP has divided by the user's factor, which stands for the replicas too."""
-    # There is a setter but no getter, and these names differ between releases.
+    return bool(_settings(state, "gradient_divide_factor", "reduce_scatter_reduce_op"))
+
+
+def _has_own_hook(module: nn.Module) -> bool:
+    """Whether the user has hooked a module's all-reduce. A closed attachment's hook is ours."""
+    state = module._get_fsdp_state() if isinstance(module, FSDPModule) else None
+    hooks = _settings(state, "_all_reduce_hook") if state else []
+    methods = (getattr(hook, "func", None) for hook in hooks)
+    return not all(isinstance(getattr(method, "__self__", None), Fsdp) for method in methods)
+
+
+def _settings(state: Any, *names: str) -> list[Any]:
+    """Those that are set. FSDP has no getters, and its names for them differ between releases."""
     groups = getattr(state, "_fsdp_param_groups", None) or [state._fsdp_param_group]
-    names = "gradient_divide_factor", "reduce_scatter_reduce_op"
-    return any(getattr(group, name, None) is not None for group in groups for name in names)
+    values = (getattr(group, name, None) for group in groups for name in names)
+    return [value for value in values if value is not None]
 
 
 def _check_backend(device: torch.device) -> None:

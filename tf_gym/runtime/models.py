@@ -125,8 +125,8 @@ def awaits_only_at_the_end(model: DistributedDataParallel) -> bool:
     return is_known and not (may_skip_buckets(model) or _may_misnumber_buckets(model))
 
 
-def leaves_collectives_running(model: DistributedDataParallel) -> bool:
-    """Whether DDP may start an all-reduce of its own, and not await it, before a bucket."""
+def has_irregular_passes(model: DistributedDataParallel) -> bool:
+    """Whether DDP may start all-reduces of its own that an earlier pass did not show."""
     is_delayed = bool(getattr(model, "_delay_all_reduce_params", None))
     return is_delayed or is_joining(model) or _may_misnumber_buckets(model)
 

@@ -70,7 +70,7 @@ class Passes:
                         hooked.register_hook(self._begin)
 
     def _begin(self, _: torch.Tensor) -> None:
-        if self._is_open and not self._is_queued:
+        if self._is_open and not self._is_queued and not _is_captured():
             self._is_queued = True
             _after_backward(self._computed)
 
@@ -81,6 +81,11 @@ class Passes:
     def _ended(self) -> None:
         self._is_queued = False
         self._listener.on_ended()
+
+
+def _is_captured() -> bool:
+    """Whether a CUDA graph is recording this pass, which reading a timer or order would spoil."""
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
 def _after_backward(callback: Callable[[], None]) -> None:

@@ -2,10 +2,12 @@
 
 Time passes in *beats*. Each bucket starts one, in which every bucket in flight passes one stage. So
 stages overlap by a schedule that depends on the buckets' order, and never on when they arrive.
+
+At the end of a beat the newest bucket goes first, and each launches its next stage at once. So a
+link has its next work before its last is awaited, and before the next bucket has come.
 """
 
 import heapq
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -20,8 +22,9 @@ Stage = Callable[[torch.Tensor], Sequence[Turn]]
 class _Bucket(NamedTuple):
     values: torch.Tensor
     scratch: torch.Tensor
-    stages: deque[Stage]
     finished: torch.futures.Future[torch.Tensor]
+    # Yields when it should next be resumed: in which of its beats, and how far through that.
+    passage: Iterator[tuple[int, float]]
 
 
 class Pipeline:
@@ -37,7 +40,9 @@ class Pipeline:
         self._worker = ThreadPoolExecutor(1, "micro-cluster") if waits_block else None
         self._device: torch.device | None = None
         self._stream: Any = None
-        self._in_flight: deque[_Bucket] = deque()
+        self._beat = 0
+        # A heap of buckets in flight: by beat, by place in it, and by minus their first beat.
+        self._due: list[tuple[int, float, int, _Bucket]] = []
         self._failure: Exception | None = None
 
     def submit(
@@ -56,10 +61,10 @@ class Pipeline:
         """
         self._device, scratch = values.device, values if scratch is None else scratch
         devices: Any = [values.device] if _is_accelerator(values.device) else None
-        bucket = _Bucket(values, scratch, deque(stages), torch.futures.Future(devices=devices))
+        finished: Any = torch.futures.Future(devices=devices)
         # DDP sees an error only if a callback raises it; it takes `set_exception` for a result.
-        checked = bucket.finished.then(lambda _: self._result(values))
-        self._launch(bucket, more)
+        checked = finished.then(lambda _: self._result(values))
+        self._launch(_Bucket(values, scratch, finished, _passage(stages, scratch)), more)
         return checked
 
     def hold_back_caller(self) -> None:
@@ -104,22 +109,25 @@ class Pipeline:
 
     def _advance(self, bucket: _Bucket | None, more: bool) -> None:
         if bucket is not None:
-            self._in_flight.append(bucket)
-        while self._in_flight:
-            stages = [(b.stages.popleft(), b.scratch) for b in self._in_flight if b.stages]
-            # After one failure the rings are out of step, and each later beat would only time out.
-            if self._failure is None:
-                try:
-                    list(_interleave([turn for stage, values in stages for turn in stage(values)]))
-                except Exception as error:
-                    self._failure = error
-            while self._in_flight and not self._in_flight[0].stages:
-                done = self._in_flight.popleft()
-                if done.scratch is not done.values:
-                    done.values.copy_(done.scratch[: len(done.values)])
-                done.finished.set_result(done.values)
-            if more:
-                break
+            self._beat += 1
+            heapq.heappush(self._due, (self._beat, 0.0, -self._beat, bucket))
+        while self._due and not (more and self._due[0][0] > self._beat):
+            *_, minus_first, due = heapq.heappop(self._due)
+            if (when := self._resume(due)) is not None:
+                heapq.heappush(self._due, (when[0] - minus_first, when[1], minus_first, due))
+                continue
+            if due.scratch is not due.values:
+                due.values.copy_(due.scratch[: len(due.values)])
+            due.finished.set_result(due.values)
+
+    def _resume(self, bucket: _Bucket) -> tuple[int, float] | None:
+        # After one failure the rings are out of step, and each later beat would only time out.
+        if self._failure is None:
+            try:
+                return next(bucket.passage, None)
+            except Exception as error:
+                self._failure = error
+        return None
 
     def _result(self, values: torch.Tensor) -> torch.Tensor:
         if self._failure is not None:
@@ -132,6 +140,13 @@ class Pipeline:
 
 def _is_accelerator(device: torch.device) -> bool:
     return device.type not in ("cpu", "meta")
+
+
+def _passage(stages: Sequence[Stage], values: torch.Tensor) -> Iterator[tuple[int, float]]:
+    for beat, stage in enumerate(stages):
+        yield from ((beat, place) for place in _interleave(stage(values)))
+        # A rank with no part in a stage must still start the next at the same place.
+        yield beat, 1.0
 
 
 def in_one_beat(first: Stage, second: Stage, split: float) -> Stage:

@@ -3,7 +3,7 @@
 Gloo's own reduce-scatter is a whole all-reduce, and would move twice the bytes.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import torch
@@ -15,6 +15,7 @@ from tf_gym.runtime.stages import Laps, stages_of, wait_for
 
 # Chunks travel in segments, so that links stay busy with one while another's step is arranged.
 SEGMENTS = 2
+_Move = tuple[Callable[..., object], torch.Tensor, int]
 
 
 class _Place:
@@ -68,23 +69,41 @@ def _turn(
     overlap: bool,
 ) -> Turn:
     """Passes one segment of every chunk round `rings`, yielding while each step is in flight."""
-    steps = [(add, step) for add in laps for step in range(rings[0].size - 1)]
-    for number, (add, step) in enumerate(steps, 1):
-        # A sum starts just after its owner and ends there; a finished chunk starts at its owner.
-        behind = step + 1 if add else step
-        targets = [ring.chunk(behind + 1, segment) for ring in rings]
-        inboxes = [torch.empty_like(target) for target in targets] if add else targets
-        # Receives go first. Gloo announces them on the connection that carries the data, and an
-        # announcement stuck behind a send would make a ring of two take turns.
-        takes = [(dist.irecv, box, ring.before) for ring, box in zip(rings, inboxes, strict=True)]
-        gives = [(dist.isend, ring.chunk(behind, segment), ring.after) for ring in rings]
-        moves: list[tuple[Callable[..., object], torch.Tensor, int]] = [*takes, *gives]
-        batch = [dist.P2POp(op, part, peer, lane, segment) for op, part, peer in moves if len(part)]
-        works = dist.batch_isend_irecv(batch) if batch else []
+    # A sum starts just after its owner and ends there; a finished chunk starts at its owner.
+    steps = [(add, step + add) for add in laps for step in range(rings[0].size - 1)]
+    launched = _launch_steps(rings, lane, segment, steps)
+    for number, (works, sums) in enumerate(launched, 1):
         if not overlap:
             wait_for(works)
         yield number / len(steps)
         wait_for(works)
-        if add:
-            for target, inbox in zip(targets, inboxes, strict=True):
-                target += inbox
+        for target, inbox in sums:
+            target += inbox
+
+
+def _launch_steps(
+    rings: Sequence[_Place],
+    lane: dist.ProcessGroup,
+    segment: int,
+    steps: Sequence[tuple[bool, int]],
+) -> Iterator[tuple[list[dist.Work], list[tuple[torch.Tensor, torch.Tensor]]]]:
+    """Launches each step when it is asked for. Yields its transfers, and what to add after them."""
+
+    def launch(moves: list[_Move]) -> list[dist.Work]:
+        batch = [dist.P2POp(op, part, peer, lane, segment) for op, part, peer in moves if len(part)]
+        return dist.batch_isend_irecv(batch) if batch else []
+
+    # Gloo sends nothing until the receiver has announced itself, through the same queues as the
+    # data. So there all receives go first. On NCCL a receive would hold up the sends behind it.
+    is_early, prepared = dist.get_backend(lane) == "gloo", []
+    for add, behind in steps:
+        targets = [ring.chunk(behind + 1, segment) for ring in rings]
+        inboxes = [torch.empty_like(target) for target in targets] if add else targets
+        takes: list[_Move] = [
+            (dist.irecv, b, r.before) for r, b in zip(rings, inboxes, strict=True)
+        ]
+        gives: list[_Move] = [(dist.isend, r.chunk(behind, segment), r.after) for r in rings]
+        sums = list(zip(targets, inboxes, strict=True)) if add else []
+        prepared.append((launch(takes), gives, sums) if is_early else ([], takes + gives, sums))
+    for works, moves, sums in prepared:
+        yield works + launch(moves), sums
