@@ -1,6 +1,6 @@
 """What the live loop costs: the controller's and the hook's CPU time, and a job's time in `attach`.
 
-Needs Linux and a C compiler, and for `--attach` an otherwise idle machine.
+Needs Linux and a C compiler, and for `--attach` without `--cpu` an otherwise idle machine.
 """
 
 import argparse
@@ -23,6 +23,7 @@ from benchmarks.live.local_site import LocalSite, job, local_site, rank_context,
 from tf_gym.live import transport
 from tf_gym.telemetry.messages import GpuReport, NodeReport, Poll, RankReport, Request, parse
 
+_CONTROLLERS = "dl-amcc-live", "planner"
 _NODES, _GPUS, _STEPS = 256, 8, 20
 _JOB_NODES = (64, 32, 32, *[16] * 3, *[8] * 5, *[4] * 5, *[2] * 5, *[1] * 10)
 # Width, layers, batch and iterations. DDP's buckets have their usual size.
@@ -77,7 +78,7 @@ def decision_cpu_s(controller: str) -> tuple[float, float]:
     return float(np.mean([marks[number][0] for number in numbers])), whole_s
 
 
-def _train_both(rank: int, shape: tuple[int, ...], results: Any) -> None:
+def _train_both(rank: int, shape: tuple[int, ...], by_cpu: bool, results: Any) -> None:
     """Times fresh pairs of models in turn, since where each lies in memory changes its speed."""
     import torch
 
@@ -85,21 +86,24 @@ def _train_both(rank: int, shape: tuple[int, ...], results: Any) -> None:
     from tf_gym.runtime import attach
 
     width, layers, batch, iterations = shape
+    clock, iterations = (
+        (time.thread_time, iterations // 4) if by_cpu else (time.perf_counter, iterations)
+    )
     inputs, logs, seconds = torch.randn(batch, width), [], []
     for pair in range(20):
         models = [new_model(layers, width, 25) for _ in range(2)][:: 1 if pair % 2 else -1]
-        attachment, start_s = attach(models[1], gpu=f"gpu{rank}"), time.perf_counter()
+        attachment, start_s = attach(models[1], gpu=f"gpu{rank}"), clock()
         times_s = np.zeros((iterations // 20 + 3, 2))
         for iteration, row in enumerate(times_s):
             for which in (0, 1) if iteration % 2 else (1, 0):
-                before_s = time.perf_counter()
+                before_s = clock()
                 models[which].zero_grad()
                 models[which](inputs).square().mean().backward()
-                row[which] = time.perf_counter() - before_s
+                row[which] = clock() - before_s
         # The reporter runs beside both models, so its time is charged to the attached one.
         reporter = next(thread for thread in threading.enumerate() if thread.name == "tf-gym")
         reporter_s = time.clock_gettime(time.pthread_getcpuclockid(reporter.ident))
-        reporting = reporter_s / (time.perf_counter() - start_s)
+        reporting = reporter_s / (clock() - start_s)
         attachment.close()
         logs.append(np.log(times_s[3:, 1].sum() / times_s[3:, 0].sum() + reporting))
         seconds.append(times_s[3:, 0].mean())
@@ -107,7 +111,7 @@ def _train_both(rank: int, shape: tuple[int, ...], results: Any) -> None:
         results.put((np.mean(seconds), logs))
 
 
-def attach_cost(shape: tuple[int, ...]) -> tuple[float, list[float]]:
+def attach_cost(shape: tuple[int, ...], by_cpu: bool) -> tuple[float, list[float]]:
     """Plain DDP's iteration time, and what `attach` adds as a share, with its 95% interval."""
     results = rank_context().Queue()
     with local_site(2) as site:
@@ -115,7 +119,7 @@ def attach_cost(shape: tuple[int, ...]) -> tuple[float, list[float]]:
         site.start_agent(0)
         site.start_agent(1)
         until(lambda: any(step["agents"] == 2 for step in _steps(site)), "the agents")
-        with job(site, _train_both, shape, results):
+        with job(site, _train_both, shape, by_cpu, results):
             iteration_s, logs = results.get(timeout=1800)
     reach = stats.t.ppf(0.975, len(logs) - 1) * stats.sem(logs)
     return iteration_s, np.expm1(np.mean(logs) + np.array([0, -reach, reach])).tolist()
@@ -141,9 +145,10 @@ def bucket_cpu_s(ranks: int) -> float:
 
 
 def _cpu_rows() -> Iterator[tuple[str, str]]:
-    alone_s, whole_s = decision_cpu_s("dl-amcc-live")
-    yield f"A decision for {_NODES} nodes of {_GPUS} GPUs", f"{alone_s:.1%}"
-    yield "The same with all of the controller's messages", f"{whole_s:.1%}"
+    for controller in _CONTROLLERS:
+        alone_s, whole_s = decision_cpu_s(controller)
+        yield f"A decision by `{controller}` for {_NODES} nodes of {_GPUS} GPUs", f"{alone_s:.1%}"
+        yield "The same with all of the controller's messages", f"{whole_s:.1%}"
     for ranks in 64, 512:
         yield (
             f"The hook's launches for a bucket, at {ranks} ranks",
@@ -151,11 +156,12 @@ def _cpu_rows() -> Iterator[tuple[str, str]]:
         )
 
 
-def _attach_rows() -> Iterator[tuple[str, str]]:
+def _attach_rows(by_cpu: bool) -> Iterator[tuple[str, str]]:
     for shape in _MODELS:
-        iteration_s, (added, low, high) = attach_cost(shape)
+        iteration_s, (added, low, high) = attach_cost(shape, by_cpu)
         size_mib = 4 * shape[0] ** 2 * shape[1] / 2**20
-        label = f"`attach`: {size_mib:.0f} MiB of gradients, {1e3 * iteration_s:.0f} ms iterations"
+        label = f"`attach`: {size_mib:.0f} MiB of gradients, {1e3 * iteration_s:.0f} ms "
+        label += "of CPU time an iteration" if by_cpu else "iterations"
         yield label, f"{added:+.1%} ({low:+.1%} to {high:+.1%})"
 
 
@@ -163,9 +169,11 @@ def main() -> None:
     """Prints a table."""
     parser = argparse.ArgumentParser("python -m benchmarks.live.costs", description=__doc__)
     parser.add_argument("--attach", action="store_true", help="time a job instead, for 8 minutes")
+    parser.add_argument("--cpu", action="store_true", help="time that job by its CPU, briefly")
     parser.add_argument("--write", action="store_true", help="also update docs/live.md")
     args = parser.parse_args()
-    print(text := page.table(("What", "Cost"), _attach_rows() if args.attach else _cpu_rows()))
+    rows = _attach_rows(args.cpu) if args.attach else _cpu_rows()
+    print(text := page.table(("What", "Cost"), rows))
     if args.write:
         page.fill(page.DOCS / "live.md", {"attach-costs" if args.attach else "costs": text})
 

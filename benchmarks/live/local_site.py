@@ -111,7 +111,7 @@ def local_site(nodes: int) -> Iterator[LocalSite]:
 def rank_context() -> Any:
     """Starts ranks from a server that has imported torch once."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch._dynamo"])
+    context.set_forkserver_preload(["torch._dynamo", "tf_gym.runtime"])
     return context
 
 

@@ -23,6 +23,13 @@ _FROM_THE_WEEK = (
     "replay --scenario site.toml --schedulers recorded --controllers static "
     "--policy-out policy.toml",
 )
+_NAMES = [f"node{node}" for node in range(NODES)]
+# A label, the partition unless it is the rule's, options, tasks, and each task's GPUs.
+_JOBS = (
+    ("Two nodes", None, "--nodes=2 --gres=gpu:2", 1, 4),
+    ("An array", None, "--array=1-3 --gres=gpu:1", 3, 1),
+    ("A service", "serve", "--gres=gpu:1", 1, 1),
+)
 _SETTINGS = """\
 GresTypes=gpu
 SelectType=select/cons_tres
@@ -71,17 +78,34 @@ def _check(gpus: list[np.ndarray], label: str, options: str, tasks: int, limits_
         path.unlink()
 
 
-def _run(folder: Path) -> None:
+def _choose_policy(folder: Path) -> None:
     shutil.copytree(page.DOCS / "examples", folder, dirs_exist_ok=True)
     for words in _FROM_THE_WEEK:
         subprocess.run([*TF_GYM, *words.split()], check=True, capture_output=True)
+
+
+def _check_other_files(folder: Path, gpus: list[np.ndarray], options: str) -> None:
+    Path("policy.toml").write_text("[[rules]\n")
+    _check(gpus, "A broken policy", options, 1, [])
+    Path("policy.toml").unlink()
+    _check(gpus, "A missing policy", options, 1, [])
+    # A plan names its jobs beforehand, and a held job shows which id comes next.
+    job = int(_slurm("sbatch --parsable --hold --wrap true")) + 1
+    lines = [f"1,recorded,power-only,{job}_{t},{n},{200 + t}" for t in (1, 2) for n in _NAMES]
+    header = "format_version,scheduler,controller,job_id,host,limit_w"
+    Path("plan.csv").write_text("\n".join([header, *lines]))
+    _script(folder, "prolog", f"--plan {folder}/plan.csv")
+    _check(gpus, "A plan for an array", f"{options} --array=1-2", 2, [201, 202])
+
+
+def _run(folder: Path) -> None:
+    _choose_policy(folder)
     print(Path("policy.toml").read_text())
     policy = load_policy("policy.toml")
     rule = next(rule for rule in policy.rules if rule.limit_w)
     tenant, partition = (rule.tenant or ("new",))[0], (rule.partition or ("batch",))[0]
     stand_in.build(folder)
-    names = [f"node{node}" for node in range(NODES)]
-    gpus = [stand_in.new_gpus(folder / f"{n}.gpus", [f"{n}-a", f"{n}-b"]) for n in names]
+    gpus = [stand_in.new_gpus(folder / f"{n}.gpus", [f"{n}-a", f"{n}-b"]) for n in _NAMES]
     # Slurm names a job's GPUs to its prolog only if they are devices, and any will do.
     for minor, device in enumerate(["/dev/null", "/dev/zero"]):
         (folder / f"nvidia{minor}").symlink_to(device)
@@ -91,26 +115,12 @@ def _run(folder: Path) -> None:
     partitions = "\n".join(f"PartitionName={name} Nodes=ALL" for name in (partition, "serve"))
     with local_slurm(folder, _SETTINGS.format(folder=folder), "CPUs=2 Gres=gpu:2", partitions):
         until(lambda: "idle" in subprocess.getoutput("sinfo --noheader --format=%T"), "the nodes")
-        for label, where, options, tasks, size in [
-            ("Two nodes", partition, "--nodes=2 --gres=gpu:2", 1, 4),
-            ("An array", partition, "--array=1-3 --gres=gpu:1", 3, 1),
-            ("A service", "serve", "--gres=gpu:1", 1, 1),
-        ]:
+        for label, other, options, tasks, size in _JOBS:
+            where = other or partition
             limit_w = policy.rule_for(tenant, where, "", size).limit_w
             expected_w = [limit_w] * (tasks * size) if limit_w else []
             _check(gpus, label, f"-A {tenant} -p {where} {options}", tasks, expected_w)
-        options = f"-A {tenant} -p {partition} --gres=gpu:1"
-        Path("policy.toml").write_text("[[rules]\n")
-        _check(gpus, "A broken policy", options, 1, [])
-        Path("policy.toml").unlink()
-        _check(gpus, "A missing policy", options, 1, [])
-        # A plan names its jobs beforehand, and a held job shows which id comes next.
-        job = int(_slurm("sbatch --parsable --hold --wrap true")) + 1
-        lines = [f"1,recorded,power-only,{job}_{t},{n},{200 + t}" for t in (1, 2) for n in names]
-        header = "format_version,scheduler,controller,job_id,host,limit_w"
-        Path("plan.csv").write_text("\n".join([header, *lines]))
-        _script(folder, "prolog", f"--plan {folder}/plan.csv")
-        _check(gpus, "A plan for an array", f"{options} --array=1-2", 2, [201, 202])
+        _check_other_files(folder, gpus, f"-A {tenant} -p {partition} --gres=gpu:1")
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """Real training under each controller, while other traffic moves between the uplinks.
 
-Needs Linux, root, iproute2 and about 25 minutes. Other work on the machine slows grouped jobs most.
+Needs Linux, root, iproute2 and about 30 minutes. Other work on the machine slows grouped jobs most.
 All traffic stays inside network namespaces. Each repeat runs every controller, in a new order,
 under traffic that the simulator draws, and that is typical of the scenario. The prediction is for
 the same traffic, and the expected gain is the simulator's in the long run, over 300 draws.
@@ -26,6 +26,7 @@ CONTROLLERS = {
     "all-rack": "all-rack",
     "rule": "benchmarks.testbed.rule:BusyRacks",
     "dl-amcc": "dl-amcc-live",
+    "planner": "planner",
 }
 # Apart from the seeds among which repeats choose.
 _ANY_TRAFFIC = range(10**6, 10**6 + 300)

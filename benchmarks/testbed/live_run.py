@@ -34,13 +34,13 @@ from tf_gym.scenario.models import BACKWARD_SHARE
 from tf_gym.scenario.scenario import Scenario
 
 # As in the likenesses, and about how long the ranks really compute.
-_LAYERS, _WIDTH, _REAL_COMPUTE_S = 8, 362, 0.02
+_LAYERS, _WIDTH, _BUCKET_CAP_MIB, _REAL_COMPUTE_S = 8, 362, 0.5, 0.02
 _TF_GYM = "from tf_gym.cli.main import main; main()"
 _FORK = multiprocessing.get_context("fork")
 
 
 class Measured(NamedTuple):
-    """A real run: its pace while timed, rank 0's every loss, and the whole machine's busy cores."""
+    """A real run: its pace while timed, rank 0's every loss, and the cores that it used."""
 
     iterations_per_s: float
     losses: list[float]
@@ -96,9 +96,9 @@ class Bed:
             ]
             seconds = len(traffic) * TICK_S
             train = partial(_train_attached, self._scenario, seconds, began_s, last)
-            psutil.cpu_percent()
+            start_s, start_cpu_s = time.monotonic(), _cpu_s()
             ends_s, losses = self._train(train, sources)
-            cores = psutil.cpu_percent() / 100 * psutil.cpu_count()
+            cores = (_cpu_s() - start_cpu_s) / (time.monotonic() - start_s)
             if control.poll() is not None:
                 raise self._failure()
         done = np.interp([WARM_UP_S, seconds], np.array(ends_s) - began_s.value, range(len(ends_s)))
@@ -144,6 +144,14 @@ def bed(shape: str) -> Iterator[Bed]:
         yield Bed(shape, network, Path(held.enter_context(tempfile.TemporaryDirectory())), held)
 
 
+def _cpu_s() -> float:
+    """That of this process and its children, and of the kernel's forwarding for anyone."""
+    own = psutil.Process()
+    times = (process.cpu_times() for process in (own, *own.children(recursive=True)))
+    spent_s = sum(t.user + t.system + t.children_user + t.children_system for t in times)
+    return spent_s + psutil.cpu_times().softirq
+
+
 def _case(scenario: Scenario) -> Case:
     cluster = scenario.cluster
     job = CaseJob((cluster.nodes_per_rack,) * cluster.racks_per_pod)
@@ -157,7 +165,7 @@ def _rank(scenario: Scenario, train: partial, agents: Path, scratch: Path, rank:
     torch.set_num_threads(1)
     store, ranks = (scratch / "store").as_uri(), cluster.nodes * cluster.gpus_per_node
     dist.init_process_group("gloo", store, rank=rank, world_size=ranks)
-    outcome = train(new_model(_LAYERS, _WIDTH, cluster.bucket_mib))
+    outcome = train(new_model(_LAYERS, _WIDTH, _BUCKET_CAP_MIB))
     if rank == 0:
         (scratch / "outcome").write_text(json.dumps(outcome))
     dist.barrier()

@@ -1,8 +1,10 @@
 """Real jobs, agents and controllers, each a process."""
 
 import json
+import re
 import socket
 import subprocess
+import sys
 import time
 import urllib.request
 
@@ -11,11 +13,13 @@ from benchmarks.live.local_site import TF_GYM, job, local_site, until
 from tf_gym.live.recording import read_recording
 
 
-def test_a_kill_of_each_kind_stops_no_training_and_leaves_no_limit(library):
-    outcome = kills.run(len(kills.VICTIMS), seed=0)
-    assert [len(times) for times in outcome.restored_s.values()] == [1, 1, 1, 1]
-    assert outcome.regroupings >= 2
-    assert outcome.loss_gap < 1e-4
+def test_a_kill_of_each_kind_stops_no_training_and_leaves_no_limit(library, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["kills", "--kills", "4"])
+    kills.main()
+    printed = capsys.readouterr().out
+    assert printed.count(" | 1 | ") == len(kills.VICTIMS)
+    assert int(re.search(r"(\d+) regroupings", printed)[1]) >= 2
+    assert float(re.search(r"within (\S+) of plain", printed)[1]) < 1e-4
 
 
 def train_on_the_launch_ring(rank):

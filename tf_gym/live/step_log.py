@@ -56,7 +56,8 @@ class Narrator:
             if (own_w := targets.job_limits_w) is not None:
                 limits_w = [own_w[job.launch]] * len(job.slots) if job.launch in own_w else []
             if limits_w:
-                text += f"; about {round(fmean(limits_w), -1):g} W on {len(limits_w)} nodes"
+                text += f"; about {round(fmean(limits_w), -1):g} W on {len(limits_w)} node"
+                text += "s" * (len(limits_w) > 1)
             lines[job.launch] = f"{job.name} {'gets' if step.applied else 'would get'} {text}"
         for key, line in lines.items():
             if line != self._lines.get(key):
