@@ -42,6 +42,8 @@ def test_others_share_what_a_service_leaves_and_get_its_gpus_back():
 
 @pytest.mark.parametrize(("scheduler", "gpus"), [("powerflow", 4), ("reactive", 1)])
 def test_a_service_is_not_resized_or_merged(replay_jobs, paper_site, scheduler, gpus):
+    # Two ResNets would never share a GPU, and some of this mix's jobs do.
+    paper_site["scheduling"] = {"sharing_mix": "gavel"}
     job = {"gpus": gpus, "duration_s": 900, "model": "resnet50", "active_share": gpus / 4}
     jobs = [job | {"submit_s": 40 * index} for index in range(12)]
     restarts = [
