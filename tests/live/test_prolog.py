@@ -131,3 +131,11 @@ def test_limits_return_whichever_of_the_agent_and_the_epilog_is_first(slurm, gpu
         slurm("epilog")
         agent.restore()
         assert gpus.limit_mw("a") == FOUND_MW
+
+
+def test_a_dry_run_names_the_limit_and_needs_no_gpu(slurm, monkeypatch):
+    monkeypatch.setattr("tf_gym.live.gpus.Nvml", pytest.fail)
+    words = "prolog", "--policy", "policy.toml", "--dry-run"
+    limits, told = slurm(*words, gpus="", line=line(part="batch"))
+    assert (limits, "would be limited to 300 W." in told) == (FOUND, True)
+    assert "would be left alone" in slurm(*words, line=line())[1]

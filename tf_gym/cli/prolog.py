@@ -34,6 +34,9 @@ def prolog(
         float | None, typer.Option(help="The highest. It is never above what was found.")
     ] = None,
     state_dir: StateOption = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the limit of job SLURM_JOB_ID, and set none.")
+    ] = False,
 ) -> None:
     """Limit the GPUs of a job that Slurm is starting. Call it from Slurm's Prolog."""
     with _only_logged("The job starts with no limit of ours."):
@@ -47,10 +50,9 @@ def prolog(
 
         if not (job_id := os.getenv("SLURM_JOB_ID")):
             raise InputError("SLURM_JOB_ID is not set. Call this from Slurm's Prolog.")
-        if not os.getenv("SLURM_JOB_GPUS"):
+        if not (dry_run or os.getenv("SLURM_JOB_GPUS")):
             return
-        gpus, limit_w = Nvml(), None
-        uuids = slurm.job_gpus(gpus.minors)
+        limit_w = None
         bounds = Bounds(min_limit_w, math.inf if max_limit_w is None else max_limit_w)
         with _only_logged("The job starts with no limit of ours."):
             if (policy is None) == (plan is None) or (policy and (scheduler or controller)):
@@ -62,7 +64,15 @@ def prolog(
                 limit_w = rules.rule_for(job.tenant, job.partition, job.qos, job.gpus).limit_w
             elif plan:
                 limit_w = planned_limit_w(plan, job, slurm.node_name(), scheduler, controller)
-        folder = state_dir or agent_folder()
+            if dry_run:
+                facts = f"tenant {job.tenant!r}, partition {job.partition!r}, qos {job.qos!r}"
+                bounded_w = limit_w and min(max(limit_w, bounds.min_w), bounds.max_w)
+                limit = f"be limited to {bounded_w:g} W" if bounded_w else "be left alone"
+                log(f"Job {job_id} ({facts}, GPUs {job.gpus}) would {limit}.")
+        if dry_run:
+            return
+        gpus, folder = Nvml(), state_dir or agent_folder()
+        uuids = slurm.job_gpus(gpus.minors)
         for uuid, set_w in limit_job(gpus, folder, job_id, uuids, limit_w, bounds, log).items():
             log(f"Job {job_id}: {uuid} is limited to {set_w:g} W.")
 
