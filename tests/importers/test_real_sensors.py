@@ -7,6 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tf_gym.cli.main import app
+from tf_gym.importers.site import still_assumed
 from tf_gym.importers.telemetry import read_telemetry
 from tf_gym.importers.topology import read_topology
 from tf_gym.scenario.catalogues import gpus_of
@@ -82,7 +83,16 @@ def test_in_a_log_of_several_types_each_is_held_to_its_own_limit(site):
     small = smi([200.5] * 9, name="NVIDIA A40", uuid="GPU-2", power_limit=300)
     with pytest.warns(UserWarning, match="names NVIDIA A40"):
         scenario, _ = site(smi([200.5] * 9, power_limit=400) + small)
-    assert (set(scenario.workload.gpu_power_quantiles_w), scenario.power.limit_w) == ({200.5}, {})
+    assert set(scenario.workload.gpu_power_quantiles_w) == {200.5}
+    assert scenario.power.limit_w == {"a100": 400, "a40": 300}
+
+
+def test_a_site_says_what_is_still_assumed_and_that_a_second_log_replaces_the_first(site):
+    assumed = still_assumed(site(smi([200.5]))[0])
+    assert {"power.limit_w", "power.hosts", "cluster.ring_over"} <= set(assumed)
+    assert "power.limit_w" not in still_assumed(site(smi([200.5], power_limit=400))[0])
+    with pytest.warns(UserWarning, match="replace the GPUs' power .* in one command"):
+        site(smi([300.5]))
 
 
 def test_frozen_readings_are_skipped_but_an_idle_gpus_are_not(read):

@@ -13,13 +13,13 @@ from tf_gym.sim.power import curve_of, throttle
 
 
 def limit_settings(log: Telemetry, site: Scenario) -> dict[str, dict[str, float]]:
-    """`power.limit_w` and `power.min_limit_w`, where a log shows others than the site has."""
+    """`power.limit_w` where a log shows it, and `power.min_limit_w` where the site has another."""
     known = gpus_of(site)
     found: dict[str, dict[str, float]] = {"limit_w": {}, "min_limit_w": {}}
     for gpu, ours in _readings_by_gpu(log, site):
         limits_w, counts = np.unique(log.limit_w[ours & (log.limit_w > 0)], return_counts=True)
-        if len(limits_w) and (limit_w := float(limits_w[counts.argmax()])) != known[gpu].default_w:
-            found["limit_w"][gpu] = limit_w
+        if len(limits_w):
+            found["limit_w"][gpu] = limit_w = float(limits_w[counts.argmax()])
         if len(limits_w) > 1:
             warnings.warn(
                 f"The logs show limits from {limits_w[0]:g} to {limits_w[-1]:g} W on the {gpu}. "

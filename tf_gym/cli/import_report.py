@@ -15,8 +15,8 @@ def say_skipped(skipped: Mapping[str, int]) -> None:
 
 def say_site(path: Path, scenario: Scenario) -> None:
     """Prints that a site's file has changed, and what in it is still a guess."""
-    from tf_gym.importers.site import assumed_keys
+    from tf_gym.importers.site import still_assumed
 
     say(f"Updated {path}.")
-    if keys := assumed_keys(scenario):
+    if keys := still_assumed(scenario):
         say(f"Still assumed: {', '.join(keys)}")

@@ -49,7 +49,15 @@ def import_telemetry(
         # The stored quantiles mean nothing without the limit, so both are written at once.
         stored_w = power_quantiles_w(unlimited_power_w(log, site)[busy]) if busy_w.size else None
         values: dict[str, Any] = {"workload": {"gpu_power_quantiles_w": stored_w}}
-        update_site(into, values | {"power": limit_settings(log, site)}, source)
+        earlier_w = site.workload.gpu_power_quantiles_w
+        updated = update_site(into, values | {"power": limit_settings(log, site)}, source)
+        if earlier_w and earlier_w != updated.workload.gpu_power_quantiles_w:
+            warnings.warn(
+                f"These logs replace the GPUs' power that {into} had "
+                f"({site.sources.get('workload.gpu_power_quantiles_w')}). To use several logs "
+                "together, name them all in one command.",
+                stacklevel=1,
+            )
         if not log.gpu_names:
             warnings.warn(
                 f"The logs name no GPU type, so their watts are taken as those of the site's "

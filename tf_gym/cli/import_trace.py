@@ -87,16 +87,7 @@ def import_trace(
     if as_json:
         return print_json(summary)
     _say_jobs(file, trace, summary)
-    if fit:
-        say(
-            f"Hosts draw {fit.host_w_per_gpu:g} W a GPU, by the energy of {fit.fitted_jobs:,} jobs."
-        )
-        say(
-            f"On {fit.tested_jobs:,} later jobs the model's energy is off by "
-            f"{fit.total_error:+.1%} in all, and by {fit.median_error:.1%} for the median job."
-        )
-    elif not into and trace.energy_j is not None and (trace.energy_j > 0).any():
-        say("The log has jobs' energy. To fit the hosts' power to it, give --into.")
+    _say_fit(fit, trace, bool(into), name)
     if into:
         say_site(into, load_scenario(into))
 
@@ -118,6 +109,22 @@ def _say_jobs(file: Path, trace: "JobLog", summary: dict[str, Any]) -> None:
     say_skipped(trace.skipped)
     if summary["format"].startswith("sacct") and not summary["jobs_with_hosts"]:
         say(f"To replay where jobs really ran, export them with: {SACCT_COMMAND}")
+
+
+def _say_fit(fit: "HostFit | None", log: "JobLog", has_site: bool, form: str) -> None:
+    has_energy = log.energy_j is not None and (log.energy_j > 0).any()
+    if fit:
+        say(
+            f"Hosts draw {fit.host_w_per_gpu:g} W a GPU, by the energy of {fit.fitted_jobs:,} jobs."
+        )
+        say(
+            f"On {fit.tested_jobs:,} later jobs the model's energy is off by "
+            f"{fit.total_error:+.1%} in all, and by {fit.median_error:.1%} for the median job."
+        )
+    elif has_energy and not has_site:
+        say("The log has jobs' energy. To fit the hosts' power to it, give --into.")
+    elif has_site and not has_energy and form.startswith("sacct"):
+        say("No job has a ConsumedEnergyRaw, so the model is not tested against your site.")
 
 
 def _fit_hosts(log: "JobLog", into: Path, source: str) -> "HostFit | None":

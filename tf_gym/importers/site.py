@@ -22,6 +22,7 @@ from tf_gym.support.folders import sole_editor
 from tf_gym.workload.trace import Trace
 
 ASSUMED = "assumed: the default"
+_TO_FIT = "assumed: to fit"
 BY_HAND = "set by hand"
 BY_JOBS_ENERGY = "jobs' energy in"
 
@@ -35,6 +36,7 @@ IMPORTANT = (
     "cluster.pod_uplink_gbps",
     "power.curves",
     "power.host_w_per_gpu",
+    "power.limit_w",
     "workload.trace",
     "workload.gpu_power_quantiles_w",
     "workload.communication_scale",
@@ -66,7 +68,7 @@ def update_site(
     """
     changes = {f"measured: {source}": values, BY_HAND: by_hand or {}}
     with sole_editor(Path(path)):
-        return _update(Path(path), changes | {f"assumed: to fit {source}": guessed or {}})
+        return _update(Path(path), changes | {f"{_TO_FIT} {source}": guessed or {}})
 
 
 def add_trace(path: PathLike, trace: Trace, source: str) -> Scenario:
@@ -108,6 +110,19 @@ def assumed_keys(scenario: Scenario) -> list[str]:
     pair = (scenario, Scenario())
     values = {key: [reduce(getattr, key.split("."), one) for one in pair] for key in marked}
     return [key for key, (now, default) in values.items() if now == default]
+
+
+def still_assumed(scenario: Scenario) -> list[str]:
+    """Those of `assumed_keys` that matter at this site, and what imports had to assume."""
+    keys = assumed_keys(scenario)
+    keys += [key for key, mark in scenario.sources.items() if mark.startswith(_TO_FIT)]
+    for name, usual in SITE_DEFAULTS.items():
+        for key, value in usual.items():
+            is_marked = scenario.sources.get(f"{name}.{key}") == USUAL_AT_A_SITE
+            if is_marked and getattr(getattr(scenario, name), key) == value:
+                keys.append(f"{name}.{key}")
+    has_pods = len({rack.pod for rack in scenario.cluster.layout}) > 1
+    return sorted(key for key in keys if has_pods or key != "cluster.pod_uplink_gbps")
 
 
 def mismatches(trace: Trace, scenario: Scenario) -> Iterator[str]:

@@ -36,7 +36,7 @@ _TITLES = {
 def sources(scenario: Scenario) -> Table:
     """The settings that an answer depends on most, and where their values came from."""
     lines = []
-    for key in dict.fromkeys((*IMPORTANT, "power.limit_w", "power.hosts")):
+    for key in (*IMPORTANT, "power.hosts"):
         value, default = (reduce(getattr, key.split("."), one) for one in (scenario, Scenario()))
         marks = [m for name, m in scenario.sources.items() if f"{name}.".startswith(f"{key}.")]
         # A mark of ASSUMED outlives an edit of the value.
@@ -54,7 +54,7 @@ def _shown(key: str, value: Any, scenario: Scenario) -> str:
         case "cluster.racks":
             return f"{counted(cluster.nodes, 'node')} in {counted(len(cluster.layout), 'rack')}"
         case "power.curves":
-            return f"fitted for {', '.join(value)}" if value else "the catalogue’s"
+            return f"fitted for {', '.join(value)}" if value else "built in"
         case "power.host_w_per_gpu":
             base_w, wall_factor = hosts_of(scenario)
             return f"{_watts(base_w + (wall_factor - 1) * limits_w)} a GPU"
@@ -67,7 +67,7 @@ def _shown(key: str, value: Any, scenario: Scenario) -> str:
         case "workload.gpu_power_quantiles_w":
             return f"{min(value):.0f} to {max(value):.0f} W" if value else "that of busy trainers"
         case "workload.communication_scale":
-            return f"{value:.0%} of the catalogue’s"
+            return f"{value:.0%} of the built-in models’"
     return f"{value:,g} Gb/s" if key.endswith("gbps") else str(value)
 
 
