@@ -179,13 +179,45 @@ def test_the_search_gives_each_tenant_its_own_limit_and_quotes_the_second_half(
             mixed_jobs(), two_curves, policy=path, start=found["tested_from_s"], **options
         ).loc["policy"]
     assert later.jobs == 25 - found["chosen_on_jobs"] == 13
-    assert found["rows"][1]["meter_kwh_saved"] == pytest.approx(later.meter_kwh_saved)
+    # The second half also has what is left of the service, and of the job that started before it.
+    second = table.attrs["per_job"].query("controller == 'policy-out'")
+    assert second.duration_s.tolist() == pytest.approx([44_000, 600, *[3600] * 13], rel=1e-2)
+    saved_kwh = found["rows"][1]["meter_kwh_saved"]
+    assert later.meter_kwh_saved < saved_kwh < 1.02 * later.meter_kwh_saved
     advice = table.attrs["advice"]
     assert advice["text"] == f"Apply the rules in {path}."
     assert advice["meter_kwh_saved_a_year"] == pytest.approx(
-        later.meter_kwh_saved * 365 * 86_400 / (12 * 3000 + 3600), rel=1e-3
+        saved_kwh * 365 * 86_400 / 44_000, rel=1e-3
     )
     assert json.loads(json.dumps(found)) == found
+
+
+def test_the_search_and_the_advice_spare_what_the_sites_own_rules_spare(
+    replay_jobs, two_curves, tmp_path
+):
+    own = {"rules": [{"tenant": "light", "limit_w": 400}, {"tenant": "heavy", "pause": "last"}]}
+    jobs, options = mixed_jobs()[1:], {"policy": own, "guesses": False, "engine": "averaged"}
+    replay_jobs(jobs, two_curves, policy_out=tmp_path / "found.toml", **options)
+    found = load_policy(tmp_path / "found.toml")
+    assert found.rule_for("light").limit_w == 400 > found.rule_for("heavy").limit_w
+    table = replay_jobs(jobs, two_curves, caps=[380], **options)
+    assert table.meter_kwh_saved["cap-380"] > 0
+    assert table.attrs["advice"]["text"] == "Change nothing."
+
+
+def test_the_meters_range_covers_other_seeds(replay_jobs, paper_site):
+    # With these measured, the assumptions alone give a narrow range.
+    paper_site["sources"] = {"power.curves.a100.all.slope": "measured: sweep.csv"}
+    paper_site["workload"]["gpu_power_quantiles_w"] = [150, 400]
+    jobs = [HOUR | {"submit_s": 1000 * index} for index in range(20)]
+    options = {"caps": [300], "engine": "averaged"}
+    row = replay_jobs(jobs, paper_site, **options).loc["cap-300"]
+    others = [
+        replay_jobs(jobs, paper_site, seed=seed, guesses=False, **options).meter_kwh_saved.iloc[1]
+        for seed in range(1, 7)
+    ]
+    assert max(others) > 1.3 * min(others)
+    assert sum(row.meter_kwh_saved_low < kwh < row.meter_kwh_saved_high for kwh in others) >= 5
 
 
 def test_rules_that_fail_on_the_second_half_are_not_advised(replay_jobs, two_curves, tmp_path):
@@ -229,4 +261,8 @@ def test_hosts_are_fitted_to_half_of_the_jobs_energy_and_tested_on_the_rest(cli,
     )
     row = replayed.json["rows"][0]
     assert row["job_energy_j"] == pytest.approx(500 * 49 * 1000, rel=0.02)
+    (log := tmp_path / "unmetered.txt").write_text(
+        "JobID|Submit|ElapsedRaw|AllocTRES|ConsumedEnergyRaw\n1|1750000000|1000|gres/gpu=8|0\n"
+    )
+    assert "the model is not tested" in cli("import", "trace", log, "--into", site).out
     assert "may count only GPUs" in imported(290, 290, 290, 290)[0].err

@@ -59,8 +59,9 @@ def test_the_first_screen_says_what_to_do_in_the_tables_own_figures(report, pape
         f"the saving is {advised[2]} kWh",
         f"Off the bill {advised[3]} EUR",
         f"Capacity that it costs {advised[4]} GPU-hours a year, 12.5% of all",
-        f"Jobs run 50.0% longer. The tenant {name} pays most: its work takes 50.0% longer.",
+        f"Jobs run 50.0% longer. The tenant “{name}” pays most: its work takes 50.0% longer.",
         "Carbon saved 1,390 kg",
+        "worth less to you than 0.795 EUR each",
         "fitted for a100 measured: <video>.csv",
     ):
         assert words in page.text
@@ -93,7 +94,7 @@ def test_a_small_tenant_that_pays_most_is_named(report):
         for n in range(30)
     ]
     page = report(jobs, policy={"rules": [{"tenant": "t3", "limit_w": 200}]}, guesses=False)
-    assert "t3 pays most: its work takes 50.0% longer." in page.text
+    assert "“t3” pays most: its work takes 50.0% longer." in page.text
     assert [line[0] for line in page.tables["tenants"][-2:]] == ["t3", "(17 more)"]
 
 
@@ -107,7 +108,7 @@ def test_the_feed_the_event_the_bill_and_two_schedulers_each_get_a_table(report)
     ]
     assert page.tables["feed"][0][:2] == ["No change", "9"]
     assert page.tables["bills"][0][:2] == ["No change", "2.2"]
-    for words in ("The cap is held throughout", "slowdown under recorded", "slowdown under hived"):
+    for words in ("The cap is held", "slowdown under recorded", "slowdown under hived"):
         assert words in page.text
 
 
@@ -120,7 +121,48 @@ def test_a_flat_limit_that_slows_services_is_not_advised_and_an_event_says_what_
     page = report([service], caps=[390], site_cap=tmp_path / "event.csv", guesses=False)
     assert page.texts[0] == "Change nothing."
     assert "A policy can spare them" in page.tables["options"][0][-1]
-    assert re.search(r"about 2 hours, in which the draw falls by 37\.\d% and .* 33\.\d%", page.text)
+    assert re.search(r"about 2 hours, in which the draw falls by 37\.\d%", page.text)
+    assert re.search(r"Services lose about 33\.\d% of their throughput meanwhile", page.text)
+
+
+def test_an_event_is_told_against_the_policy_and_slows_the_jobs_that_it_spares(report, tmp_path):
+    jobs = [
+        {"job_id": name, "tenant": name, "gpus": 4, "duration_s": 7200, "time_limit_s": 7500}
+        for name in ("spared", "slowed")
+    ]
+    rules = [{"tenant": "spared", "pause": "never"}, {"limit_w": 200}]
+    # For an hour all have 200 W. One has that anyway, and the other loses 20 minutes.
+    (tmp_path / "event.csv").write_text("time_s,cap_w\n0,2651\n3600,\n")
+    page = report(jobs, policy={"rules": rules}, site_cap=tmp_path / "event.csv", guesses=False)
+    assert re.search(
+        "limits down to 200 W on every job’s GPUs, and no pause. Against the rules in policy.toml "
+        r"alone, that costs 1.33 GPU-hours; the job hit hardest, “spared”, runs 16\.\d%",
+        page.text,
+    )
+    payers = {line[0]: (line[-2][:3], line[-1]) for line in page.tables["event-tenants"]}
+    assert payers == {"slowed": ("0.0", "0"), "spared": ("+16", "1")}
+
+
+def test_the_first_screen_gives_the_jobs_killed_the_feeds_cost_and_a_safe_prolog(report):
+    jobs = [HOUR | {"time_limit_s": limit_s} for limit_s in (4230, 6000)]
+    policy = {"rules": [{"limit_w": 200}]}
+    page = report(jobs, policy=policy, feed_kw=40, max_slowdown=2, guesses=False)
+    for words in (
+        " /opt/tf-gym/bin/tf-gym prolog --policy /etc/tf-gym/policy.toml || true ",
+        "1 of the 2 jobs in 60 min would newly pass a time limit, by up to 19.5 min",
+        "raise OverTimeLimit in slurm.conf by 20.",
+        "more work from it. Jobs’ run time would change by +50.0%.",
+    ):
+        assert words in page.text.partition("When a limit pays")[0]
+
+
+def test_what_a_site_has_measured_is_varied_less_and_not_asked_for(report, paper_site):
+    paper_site["sources"] = {"power.curves.a100.all.slope": "measured: sweep.csv"}
+    page = report(caps=[200])
+    line = next(line for line in page.tables["assumptions"] if "power curve" in line[0])
+    # 1.4 or 1.6 hours at 135 W above idle, against one at 335 W, on two GPUs.
+    assert line[1:3] == ["2,560 at × 0.8", "2,080 at × 1.2"]
+    assert "calibrate power" not in page.text
 
 
 @pytest.mark.parametrize("submit_s", [0, 1e6])

@@ -37,7 +37,7 @@ def replay(
         str,
         typer.Option(
             help="Separated by commas: fifo, tiresias, hived, whole-nodes, compacting, recorded, "
-            "slot, reactive, predictive, drf, powerflow, or module:Class."
+            "slot, reactive, predictive, drf, powerflow, rule, ppo, a run folder, or module:Class."
         ),
     ] = "fifo,tiresias,hived",
     controllers: Annotated[

@@ -36,6 +36,8 @@ class RowAnnouncer:
 
 def print_rows(result: "Replay", rows: list[dict[str, Any]]) -> None:
     """Prints every row's schedule, then the savings and their costs, and then what to do."""
+    from tf_gym.replays.event import event_of
+
     say(f"{rows[0]['jobs']:,} jobs, each run to its end.")
     for reason, count in result.chosen.skipped.items():
         say(f"Skipped {count:,}: {reason}.")
@@ -47,17 +49,19 @@ def print_rows(result: "Replay", rows: list[dict[str, Any]]) -> None:
     for row in rows:
         if "gpu_utilisation" in row and row["controller"] == "static":
             say(f"GPU utilisation under {row['scheduler']}: {row['gpu_utilisation']:.1%}.")
-    if controlled := [_saving_cells(row) for row in rows if row["controller"] != "static"]:
-        say("The jobs' own energy, against static under the same scheduler:")
-        _print_cells(controlled)
     questions = result.runner.plan.questions
+    controlled = [row for row in rows if row["controller"] != "static"]
     if controlled or rows[0]["bill"] is not None or questions.feed_kw is not None:
-        say("The whole cluster at the meter, over one period for all rows:")
+        say("What the whole cluster saves at the meter, over one period for all rows:")
         _print_cells([_meter_cells(row, questions.tariff.currency) for row in rows])
-    if questions.site_cap is not None:
-        for row in (row for row in rows if row["controller"] == "site-cap"):
-            held = f"passed for {row['over_cap_s']:,.0f} s" if row["over_cap_s"] else "held"
-            say(f"Under {row['scheduler']} the site's cap is {held}. Pauses: {row['pauses']:,}.")
+        say("What that costs, against static under the same scheduler:")
+        _print_cells([_cost_cells(row) for row in rows])
+    if controlled:
+        say("The jobs' own energy, which is a tenant's view and not the bill's:")
+        _print_cells([_saving_cells(row) for row in controlled])
+    for scheduler in result.runner.plan.schedulers:
+        if event := event_of(result, scheduler, questions.tariff):
+            say(one_line(f"site-cap under {scheduler}: {event.summary}"))
     if result.runner.plan.caps_w or questions.policy or result.found:
         _print_advice(result)
 
@@ -69,9 +73,9 @@ def _print_advice(result: "Replay") -> None:
 
     tariff = result.runner.plan.questions.tariff
     if result.found:
-        for number, rule in enumerate(result.found.policy.rules, 1):
+        for at, rule in enumerate(result.found.policy.rules):
             limit = f"{rule.limit_w:g} W" if rule.limit_w else "left alone"
-            say(one_line(f"Rule {number}, for {whom(rule)}: {limit}."))
+            say(one_line(f"Rule {at + 1}, for {whom(rule, at)}: {limit}."))
         say(result.found.policy.description)
     advice = advise(result, tariff)
     say(one_line(f"What to do: {advice.headline} {advice.step}"))
@@ -80,7 +84,7 @@ def _print_advice(result: "Replay") -> None:
         worth = "" if money is None else f", worth {figure(money)} {tariff.currency or ''}".rstrip()
         saves = f"saves {figure(best.year.kwh)} kWh at the meter{worth}"
         say(one_line(f"In a year that {saves}, and adds {figure(best.year.gpu_hours)} GPU-hours."))
-        say(one_line(best.costs))
+        say(one_line(f"{best.costs} {best.overruns}".rstrip()))
     if advice.scheduler != result.runner.plan.record:
         say(
             f"Under {one_line(advice.scheduler)}, luck in where jobs land can outweigh a limit. "
@@ -127,17 +131,26 @@ def _meter_cells(row: dict[str, Any], currency: str | None) -> dict[str, str]:
         f"bill{unit}": ("bill", ",.2f"),
         f"money saved{unit}": ("money_saved", ",.2f"),
         "kg CO2 saved": ("carbon_saved_kg", ",.2f"),
-        "GPU-hours added": ("gpu_hours_added", ",.1f"),
-        "services' throughput": ("service_throughput", ".3f"),
-        "timed out": ("timed_out", ","),
         "nodes that fit": ("nodes_that_fit", ","),
         "work at feed": ("work_at_feed", ".3f"),
     }
-    cells = {
+    return _cells(row, columns)
+
+
+def _cost_cells(row: dict[str, Any]) -> dict[str, str]:
+    columns = {
+        "GPU-hours added": ("gpu_hours_added", ",.1f"),
+        "services' throughput": ("service_throughput", ".3f"),
+        "timed out": ("timed_out", ","),
+    }
+    worst = f"{one_line(row['worst_tenant'])[:40]} {row['worst_tenant_slowdown']:.3f}"
+    return _cells(row, columns) | {"tenant slowed most": worst if row["worst_tenant"] else "-"}
+
+
+def _cells(row: dict[str, Any], columns: dict[str, tuple[str, str]]) -> dict[str, str]:
+    """A row's names, and under each title its key in its format, unless the row lacks it."""
+    return {"scheduler": row["scheduler"], "controller": row["controller"]} | {
         title: f"{row[key]:{form}}"
         for title, (key, form) in columns.items()
         if row[key] is not None
     }
-    worst = f"{one_line(row['worst_tenant'])[:40]} {row['worst_tenant_slowdown']:.3f}"
-    names = {"scheduler": row["scheduler"], "controller": row["controller"]}
-    return names | cells | {"slowed most": worst if row["worst_tenant"] else "-"}

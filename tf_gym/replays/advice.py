@@ -1,7 +1,6 @@
 """What to do: of the rows that a site can apply today, the one that saves most within its terms."""
 
 import math
-import shlex
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from tf_gym.replays.energy import J_PER_KWH
 from tf_gym.replays.meter import QUARTER_S
 from tf_gym.replays.outcomes import Outcome
 from tf_gym.replays.plans import POLICY, SITE_CAP, Case
-from tf_gym.replays.policy_search import sparing_services
+from tf_gym.replays.policy_search import spared, sparing_own, sparing_services
 from tf_gym.replays.results import Replay
 from tf_gym.replays.runs import clipped_cap_w
 from tf_gym.replays.tariff import Tariff
@@ -21,6 +20,12 @@ YEAR_S = 365 * 86_400.0
 # Assumed: a record that is this much longer than its log's own period began before the export's.
 _EARLY_SHARE = 0.1
 _NEARLY_ALL = 0.99
+# Slurm gives a prolog no PATH or folder to rely on, and drains the node if it fails.
+_PROLOG_STEP = (
+    "On every node, install tf_gym in /opt/tf-gym and copy the file to /etc/tf-gym/policy.toml. "
+    "Add “/opt/tf-gym/bin/tf-gym prolog --policy /etc/tf-gym/policy.toml || true” to Slurm’s "
+    "Prolog script, and “/opt/tf-gym/bin/tf-gym epilog || true” to its Epilog."
+)
 
 
 class Year(NamedTuple):
@@ -75,12 +80,23 @@ class Option(NamedTuple):
             sentences.append(f"Services {lost} their throughput.")
         if row["worst_tenant"]:
             longer = percent(row["worst_tenant_slowdown"] - 1)
-            tenant = f"The tenant {row['worst_tenant']}"
+            tenant = f"The tenant “{row['worst_tenant']}”"
             sentences.append(f"{tenant} pays most: its work takes {longer} longer.")
-        if row["timed_out"]:
-            killed = counted(row["timed_out"], "job")
-            sentences.append(f"{killed} would newly pass a time limit, so lengthen the limits too.")
         return " ".join(sentences) or "No job runs longer."
+
+    @property
+    def overruns(self) -> str:
+        """How many jobs it takes past their time limits, and the remedy. Empty if none."""
+        if not self.row["timed_out"]:
+            return ""
+        (outcome, static), jobs = self.replay.pair(self.case), self.replay.chosen.jobs
+        over_s = (outcome.run_s - jobs["time_limit_s"])[outcome.timed_out(static, jobs)].max()
+        return (
+            f"{self.row['timed_out']:,} of the {counted(len(jobs), 'job')} in "
+            f"{span(static.end_s.max())} would newly pass a time limit, by up to {span(over_s)}, "
+            "and Slurm would kill them. The other figures let them finish, so first have users ask "
+            f"for more time, or raise OverTimeLimit in slurm.conf by {math.ceil(over_s / 60):,}."
+        )
 
 
 class Advice(NamedTuple):
@@ -106,6 +122,7 @@ class Advice(NamedTuple):
         return {
             "text": self.headline,
             "step": self.step,
+            "overruns": self.best.overruns if self.best else "",
             "scheduler": self.scheduler,
             "controller": self.best.case.controller if self.best else STATIC,
             "meter_kwh_saved_a_year": year.kwh if year else 0.0,
@@ -117,25 +134,21 @@ class Advice(NamedTuple):
 def advise(result: Replay, tariff: Tariff) -> Advice:
     """For a replay in which some row has finished."""
     plan, questions = result.runner.plan, result.runner.plan.questions
-    options = [_option(result, case, tariff) for case, _, _ in result.pairs()]
+    options = [option_of(result, case, tariff) for case, _, _ in result.pairs()]
     finished = [option.case.scheduler for option in options]
     scheduler = plan.own_scheduler if plan.own_scheduler in finished else finished[0]
     ours = [one for one in options if one.case.scheduler == scheduler and not one.objection]
     best = max(ours, key=lambda one: (one.year.money or 0.0, one.year.kwh), default=None)
     file = questions.policy_file
     if result.found and result.found.policy.rules:
-        found = _option(result.found.later, Case(scheduler, POLICY), tariff)
+        found = option_of(result.found.later, Case(scheduler, POLICY), tariff)
         options.append(found := found._replace(name="The rules found"))
         # The search tried flat limits too, and half a record compares badly with a whole one.
         best, file = (best, file) if found.objection else (found, questions.policy_out)
     if best is None:
         return Advice(scheduler, options, None, "Change nothing.", _why_not(result, options))
     if best.case.controller == POLICY:
-        step = (
-            f"On every node, call “tf-gym prolog --policy {shlex.quote(file)}” from Slurm’s "
-            "Prolog, and “tf-gym epilog” from its Epilog."
-        )
-        return Advice(scheduler, options, best, f"Apply the rules in {file}.", step)
+        return Advice(scheduler, options, best, f"Apply the rules in {file}.", _PROLOG_STEP)
     limits_w = applied_limits_w(result, best.case.controller)
     commands = " or ".join(f"“nvidia-smi -pl {limit_w:g}”" for limit_w in limits_w)
     step = f"Run {commands} as root on every node, and again whenever it boots."
@@ -152,7 +165,8 @@ def _watts(limits_w: list[float]) -> str:
     return " or ".join(f"{limit_w:g} W" for limit_w in limits_w)
 
 
-def _option(result: Replay, case: Case, tariff: Tariff) -> Option:
+def option_of(result: Replay, case: Case, tariff: Tariff) -> Option:
+    """A finished row."""
     row, label = result.row(case, tariff), case.controller
     year = _year(result, case, row, tariff)
     name = {STATIC: "No change", POLICY: "Your policy", SITE_CAP: "The site’s cap"}.get(label)
@@ -231,6 +245,8 @@ def _objection(result: Replay, case: Case, row: dict[str, Any], year: Year) -> s
         "is not modelled. A policy can spare them.": (
             label != POLICY and 1 - served >= NOTHING and sparing_services(result.chosen)
         ),
+        "It would also limit the jobs that your policy leaves alone.": label != POLICY
+        and sparing_own(plan.questions.policy, result.chosen, result.runner.setup.scenario),
     }
     return next((fault for fault, holds in faults.items() if holds), "")
 
@@ -244,7 +260,8 @@ def _why_not(result: Replay, options: list[Option]) -> str:
     if result.found:
         return f"No limit saves energy at the meter within a slowdown of {slowdown}."
     if plan.caps_w or plan.questions.policy:
-        spares = ", spares services" if sparing_services(result.chosen) else ""
+        exempt = spared(plan.questions.policy, result.chosen, result.runner.setup.scenario)
+        spares = ", leaves services and exempt jobs alone" if exempt else ""
         return (
             f"No limit that was tried saves at the meter{spares} and keeps within a slowdown of "
             f"{slowdown}. To search for rules that do, give --policy-out."

@@ -8,10 +8,11 @@ import numpy as np
 from tf_gym.evaluation.parallel import check_workers
 from tf_gym.evaluation.request import STATIC
 from tf_gym.replays.cases import Workers, run_plan
+from tf_gym.replays.halves import check_halves, halves
 from tf_gym.replays.jobs import Selection, choose_jobs
 from tf_gym.replays.ledger import gpu_figure_by_node
 from tf_gym.replays.plans import POLICY, Case, Plan
-from tf_gym.replays.policy_search import PolicySearch, first_half, limits_to_run, sparing_services
+from tf_gym.replays.policy_search import PolicySearch, limits_to_run, spared
 from tf_gym.replays.questions import Questions
 from tf_gym.replays.results import FoundPolicy, Replay
 from tf_gym.replays.runs import Report
@@ -53,7 +54,7 @@ def replay(
     chosen = choose_jobs(scenario, selection, plan.record is not None)
     if not plan.questions.policy_out:
         return run_plan(scenario, plan, chosen, selection.seed, Workers(workers, ray, report), keep)
-    split = first_half(chosen)
+    check_halves(chosen)
     rows, *search = (Workers(workers, ray, _stage(report, stage)) for stage in range(3))
 
     def keep_unfinished(result: Replay) -> None:
@@ -61,17 +62,18 @@ def replay(
             keep(replace(result, is_whole=False))
 
     result = run_plan(scenario, plan, chosen, selection.seed, rows, keep_unfinished)
-    result = replace(result, found=_find_policy(result, split, *search))
+    result = replace(result, found=_find_policy(result, *search))
     if keep:
         keep(result)
     return result
 
 
-def _find_policy(result: Replay, split: int, choosing: Workers, testing: Workers) -> FoundPolicy:
-    """Chooses rules on the first `split` jobs, and tries them on the rest."""
+def _find_policy(result: Replay, choosing: Workers, testing: Workers) -> FoundPolicy:
+    """Chooses rules on the first half of the record, and tries them on the second."""
     runner, chosen = result.runner, result.chosen
     scenario, asked, scheduler = runner.setup.scenario, runner.plan, runner.plan.own_scheduler
-    questions, early = asked.questions, chosen.part(slice(split))
+    questions = asked.questions
+    early, late = halves(chosen, result.outcomes[Case(scheduler, STATIC)])
     shared = {"shortcuts": asked.shortcuts, "env": asked.env}
     schedulers = {scheduler: asked.schedulers[scheduler]}
     flat = Plan(schedulers, guesses=False, caps=limits_to_run(scenario), **shared)  # type: ignore[arg-type]
@@ -79,20 +81,21 @@ def _find_policy(result: Replay, split: int, choosing: Workers, testing: Workers
     limits_w = {STATIC: float(gpu_figure_by_node(scenario, "default_w").max())} | flat.caps_w
     runs = {limit_w: outcomes[Case(scheduler, label)] for label, limit_w in limits_w.items()}
     # Which jobs serve is known beforehand, so all of them count.
-    rules = PolicySearch(early, runs, questions.max_slowdown).rules(sparing_services(chosen))
-    policy = Policy(rules=tuple(rules) if any(rule.limit_w for rule in rules) else ())
+    kept = spared(questions.policy, chosen, scenario)
+    rules = PolicySearch(early, runs, questions.max_slowdown).rules(kept)
+    policy = Policy(rules=tuple(rules) if len(rules) > len(kept) else ())
     tried = Questions(questions.tariff, policy, None, questions.feed_kw, questions.max_slowdown)
     plan = Plan(schedulers, guesses=asked.guesses and bool(policy.rules), questions=tried, **shared)  # type: ignore[arg-type]
-    late = chosen.part(slice(split, None))
     later = run_plan(scenario, plan, late, runner.seed, testing, is_part=True)
     row = later.row(Case(scheduler, POLICY), questions.tariff)
     description = (
-        f"Chosen on a record's first {split:,} jobs, for a slowdown of at most "
-        f"{percent(questions.max_slowdown - 1)}. Its other {row['jobs']:,}, over "
-        f"{span(row['makespan_s'])}, saved {figure(row['meter_kwh_saved'])} kWh at the meter, and "
-        f"their run time changed by {percent(row['slowdown_mean'] - 1, signed=True)}."
+        f"These rules were chosen on the first {len(early.jobs):,} jobs of a record, for a "
+        f"slowdown of at most {percent(questions.max_slowdown - 1)}. In its other "
+        f"{span(row['makespan_s'])} they saved {figure(row['meter_kwh_saved'])} kWh at the meter, "
+        f"and jobs' run time changed by {percent(row['slowdown_mean'] - 1, signed=True)}."
     )
-    return FoundPolicy(policy.model_copy(update={"description": description}), split, later)
+    described = policy.model_copy(update={"description": description})
+    return FoundPolicy(described, len(early.jobs), later)
 
 
 def _stage(report: Report | None, stage: int) -> Report | None:

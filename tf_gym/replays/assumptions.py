@@ -7,6 +7,7 @@ import numpy as np
 from tf_gym.cluster.fabric import build_fabric
 from tf_gym.scenario.curves import Curve
 from tf_gym.scenario.gpus import FAMILIES
+from tf_gym.scenario.scenario import Scenario
 from tf_gym.scheduling.interface import Setup
 from tf_gym.sim.power import curve_of
 
@@ -37,7 +38,7 @@ ASSUMPTIONS = {
         "How much a limit slows a job (the power curve)",
         # Measured fine-tuning jobs slow a third as much as the catalogue's pretraining.
         {"low": 0.3, "high": 1.5},
-        "Time your commonest jobs at four power limits, and run tf-gym calibrate power.",
+        "Time your commonest job at three or more power limits, and run tf-gym calibrate power.",
     ),
     "draw": Assumption(
         "How hard jobs drive their GPUs",
@@ -53,15 +54,34 @@ ASSUMPTIONS = {
 }
 
 
+# Assumed: what one measurement leaves open, since it is of a few jobs or of a few servers.
+_MEASURED_FACTORS = {"low": 0.8, "high": 1.2}
+
+
+def is_measured(assumption: str, scenario: Scenario) -> bool:
+    """Whether a site's file has a value of its own for an assumption, as its remedy asks."""
+    if not scenario.sources:
+        return False
+    if assumption == "slowdown":
+        curves = (
+            scenario.power.curves.get(gpu, {}) for gpu in build_fabric(scenario.cluster).gpu_types
+        )
+        return all("all" in own or own.keys() >= set(FAMILIES) for own in curves)
+    if assumption == "host_power":
+        return scenario.power.host_w_per_gpu != Scenario().power.host_w_per_gpu
+    return assumption == "communication" and scenario.workload.communication_scale != 1
+
+
 class Guess(NamedTuple):
     """One side of one assumption."""
 
     assumption: str
     side: str
 
-    @property
-    def factor(self) -> float:
-        """What the assumed value is multiplied by."""
+    def factor(self, scenario: Scenario) -> float:
+        """What the scenario's value is multiplied by."""
+        if is_measured(self.assumption, scenario):
+            return _MEASURED_FACTORS[self.side]
         return ASSUMPTIONS[self.assumption].factors[self.side]
 
     @property
@@ -86,9 +106,9 @@ def under(guess: Guess, setup: Setup) -> Setup:
     if guess == AS_ASSUMED:
         return setup
     # A copy is not validated, so a guess may pass the setting's own bounds.
-    scenario = setup.scenario
+    scenario, factor = setup.scenario, guess.factor(setup.scenario)
     if guess.assumption == "communication":
-        scale = scenario.workload.communication_scale * guess.factor
+        scale = scenario.workload.communication_scale * factor
         workload = scenario.workload.model_copy(update={"communication_scale": scale})
         # Jobs would have waited for another share of the time in which their power was measured.
         jobs = setup.jobs.copy()
@@ -98,7 +118,7 @@ def under(guess: Guess, setup: Setup) -> Setup:
         )
     names = ("demand_w",) if guess.assumption == "draw" else ("slope", "steep", "starved")
     curves = {
-        gpu: {f: _scaled(curve_of(scenario, f, gpu), names, guess.factor) for f in FAMILIES}
+        gpu: {f: _scaled(curve_of(scenario, f, gpu), names, factor) for f in FAMILIES}
         for gpu in build_fabric(scenario.cluster).gpu_types
     }
     power = scenario.power.model_copy(update={"curves": curves})

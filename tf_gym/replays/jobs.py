@@ -90,29 +90,24 @@ class Chosen(NamedTuple):
         clock_s = ((self.epoch_s or 0.0) + self.origin_s) % DAY_S
         return Setup(scenario, self.jobs, nominal, self.recording, clock_s=clock_s)
 
-    def part(self, stretch: slice) -> "Chosen":
-        """Some consecutive jobs, on a clock that starts with the first of them."""
-        jobs, recording = rebased(self.jobs, self.recording, stretch)
-        texts = (
-            self.names[stretch],
-            self.tenants[stretch],
-            self.partitions[stretch],
-            self.qos[stretch],
-        )
-        origin_s = self.origin_s + float(self.jobs["submit_s"][stretch][0])
-        return Chosen(jobs, *texts, self.epoch_s, origin_s, recording, self.skipped)
+    def part(self, own: slice | np.ndarray, from_s: float | None = None) -> "Chosen":
+        """Some jobs, on a clock that starts at `from_s`, or else with the first of them."""
+        from_s = float(self.jobs["submit_s"][own][0]) if from_s is None else from_s
+        jobs, recording = rebased(self.jobs, self.recording, own, from_s)
+        texts = self.names[own], self.tenants[own], self.partitions[own], self.qos[own]
+        return Chosen(jobs, *texts, self.epoch_s, self.origin_s + from_s, recording, self.skipped)
 
 
 def rebased(
-    jobs: np.ndarray, recording: Recording | None, stretch: slice
+    jobs: np.ndarray, recording: Recording | None, own: slice | np.ndarray, from_s: float
 ) -> tuple[np.ndarray, Recording | None]:
-    """Some consecutive jobs and their record, on a clock that starts with the first of them."""
-    jobs = jobs[stretch].copy()
-    origin_s = float(jobs["submit_s"][0])
-    jobs["submit_s"] -= origin_s
+    """Some jobs and their record, on a clock that starts at `from_s`. Nothing comes before that."""
+    rows = np.arange(len(jobs))[own]
+    jobs = jobs[rows]
+    jobs["submit_s"] = np.maximum(jobs["submit_s"] - from_s, 0)
     if recording:
-        start_s = [time_s - origin_s for time_s in recording.start_s[stretch]]
-        recording = Recording(start_s, recording.nodes[stretch])
+        start_s = np.maximum(np.take(recording.start_s, rows) - from_s, 0).tolist()
+        recording = Recording(start_s, [recording.nodes[row] for row in rows])
     return jobs, recording
 
 

@@ -33,6 +33,7 @@ class Outcome(NamedTuple):
         work_gpu_s: Under `recorded`, the work that it did.
         limits: In a row with control, the limits that it had.
         busy_share: With physics, the share of its time in which it computed.
+        lowest_limit_w: The lowest to which a site's cap took any GPU, if it lowered one.
     """
 
     submit_s: np.ndarray
@@ -51,6 +52,7 @@ class Outcome(NamedTuple):
     work_gpu_s: np.ndarray | None = None
     limits: Limits | None = None
     busy_share: np.ndarray | None = None
+    lowest_limit_w: float | None = None
 
     @property
     def job_energy_j(self) -> float:
@@ -165,6 +167,7 @@ def summarize(outcome: Outcome, baseline: Outcome, jobs: np.ndarray) -> dict[str
         "preemptions": int(outcome.preemptions.sum()),
         **{name: float(value) for name, value in figures.items()},
         "pauses": int(outcome.pauses.sum()),
+        "lowest_limit_w": outcome.lowest_limit_w,
         "timed_out": int(outcome.timed_out(baseline, jobs).sum()),
         "service_throughput": float(outcome.served_gpu_s.sum() / served_gpu_s)
         if served_gpu_s

@@ -17,6 +17,7 @@ class Payers(NamedTuple):
         gpu_s: The GPU time that its jobs held with no control.
         needed_gpu_s: What the same work takes in the row. For a service it is more than it holds.
         extra_wait_s: Summed over its jobs.
+        worst_slowdown: How many times longer the work of its job that is slowed most takes.
     """
 
     names: np.ndarray
@@ -26,6 +27,7 @@ class Payers(NamedTuple):
     kwh_saved: np.ndarray
     extra_wait_s: np.ndarray
     timed_out: np.ndarray
+    worst_slowdown: np.ndarray
 
     @property
     def slowdown(self) -> np.ndarray:
@@ -42,4 +44,6 @@ def payers_of(chosen: Chosen, outcome: Outcome, baseline: Outcome) -> Payers:
         (baseline.energy.own_j() - outcome.energy.own_j()) / J_PER_KWH,
         *(outcome.wait_s - baseline.wait_s, outcome.timed_out(baseline, chosen.jobs)),
     )
-    return Payers(names, *(np.bincount(tenant, values) for values in by_job))
+    worst = np.ones(len(names))
+    np.maximum.at(worst, tenant, outcome.needed_gpu_s(baseline) / np.maximum(baseline.gpu_s, 1e-9))
+    return Payers._make((names, *(np.bincount(tenant, values) for values in by_job), worst))

@@ -18,7 +18,7 @@ from tf_gym.scenario.scenario import Scenario
 from tf_gym.support.errors import InputError
 
 TUNED, PLANNER, POWER_ONLY = "tuned", "planner", "power-only"
-POLICY, SITE_CAP = "policy", "site-cap"
+POLICY, POLICY_OUT, SITE_CAP = "policy", "policy-out", "site-cap"
 
 
 class Case(NamedTuple):
@@ -75,7 +75,7 @@ class Plan:
             find_scheduler(scheduler)
         asked = {POLICY: self.questions.policy, SITE_CAP: self.questions.site_cap}
         self._limited = [*self.caps_w, *(name for name, one in asked.items() if one is not None)]
-        for label in self.controllers.keys() & {*self.caps_w, POLICY, SITE_CAP}:
+        for label in self.controllers.keys() & {*self.caps_w, POLICY, POLICY_OUT, SITE_CAP}:
             raise InputError(f"{label!r} names a row of limits. Relabel the controller.")
         if (self.has_control or self.questions.policy_out) and nominal:
             raise InputError(

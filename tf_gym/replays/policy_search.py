@@ -12,11 +12,9 @@ from tf_gym.replays.jobs import Chosen
 from tf_gym.replays.ledger import gpu_figure_by_node
 from tf_gym.replays.outcomes import Outcome
 from tf_gym.replays.rules import first_matches
-from tf_gym.scenario.policy import NAMED_FIELDS, Rule
+from tf_gym.scenario.policy import NAMED_FIELDS, Policy, Rule
 from tf_gym.scenario.scenario import Scenario
-from tf_gym.support.errors import InputError
 
-FEWEST_JOBS = 10
 # The flat limits that are run, as shares of the highest. Those between them are interpolated.
 _RUNGS = (0.93, 0.85, 0.75, 0.65, 0.5, 0.35)
 _LIMIT_STEP_W = 5
@@ -28,18 +26,6 @@ _LEAST_SHARE, _LEAST_JOBS = 0.02, 5
 # More rules must save this much more than fewer, and a limit this share of its jobs' energy.
 _WORTH_MORE_RULES, _WORTH_A_LIMIT = 1.03, 1e-3
 _SIZES = (256, 64, 16, 8, 2)
-
-
-def first_half(chosen: Chosen) -> int:
-    """How many of the jobs the rules are chosen on. Jobs submitted together stay together."""
-    submit_s = chosen.jobs["submit_s"]
-    if len(submit_s) < FEWEST_JOBS:
-        raise InputError(
-            f"--policy-out chooses rules on half of the jobs and tests them on the rest, and "
-            f"{len(submit_s)} are too few for that. Give at least {FEWEST_JOBS}, or try --caps."
-        )
-    middle, starts = len(submit_s) // 2, np.flatnonzero(np.diff(submit_s)) + 1
-    return int(starts[abs(starts - middle).argmin()]) if len(starts) else middle
 
 
 def limits_to_run(scenario: Scenario) -> list[float]:
@@ -62,6 +48,24 @@ def sparing_services(chosen: Chosen) -> list[Rule]:
             rule = Rule.model_validate({field: names[serves].tolist(), "pause": "never"})
             best, most = [rule], lead_gpu_s[serves].sum()
     return best
+
+
+def sparing_own(policy: Policy | None, chosen: Chosen, scenario: Scenario) -> list[Rule]:
+    """The rules by which a site's policy exempts some of the jobs from lower limits."""
+    top_w = gpu_figure_by_node(scenario, "default_w").max()
+    return [
+        rule
+        for rule in (policy.rules if policy else ())
+        # A rule that gives its jobs a turn to pause is there for that, and protects nothing.
+        if (rule.limit_w or top_w) >= top_w and rule.pause in (None, "never")
+        if not rule.matches(gpus=1) and not first_matches([rule], chosen).all()
+    ]
+
+
+def spared(policy: Policy | None, chosen: Chosen, scenario: Scenario) -> list[Rule]:
+    """The rules that a search starts from: the site's own, and one for any services beyond them."""
+    rules = [*sparing_own(policy, chosen, scenario), *sparing_services(chosen)]
+    return [rules[at] for at in np.unique(first_matches(rules, chosen)) if at < len(rules)]
 
 
 class PolicySearch:

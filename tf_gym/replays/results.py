@@ -18,7 +18,7 @@ from tf_gym.replays.limits import plan_lines
 from tf_gym.replays.meter import Calendar
 from tf_gym.replays.outcomes import Outcome, summarize
 from tf_gym.replays.payers import payers_of
-from tf_gym.replays.plans import POLICY, Case
+from tf_gym.replays.plans import POLICY, POLICY_OUT, Case
 from tf_gym.replays.rules import highest_limit_w
 from tf_gym.replays.runs import Runner
 from tf_gym.replays.tariff import Rates, Tariff
@@ -39,7 +39,7 @@ class FoundPolicy(NamedTuple):
 
     Attributes:
         chosen_on: How many of the first jobs they were chosen on.
-        later: The other jobs, with and without them.
+        later: The rest of the record, with and without them.
     """
 
     policy: Policy
@@ -63,13 +63,13 @@ class Replay:
     notes: list[str]
     is_whole: bool
     found: FoundPolicy | None = None
-    _rates: dict[Tariff, Rates] = field(default_factory=dict)
+    _rates: dict[Tariff, Rates] = field(default_factory=dict, init=False)
 
     JOB_COLUMNS = (
         *("scheduler", "controller", "job_id", "tenant", "model", "gpus", "duration_s"),
         *("submit_s", "start_s", "end_s", "jct_s", "wait_s", "run_s", "slowdown", "preemptions"),
         *("cross_rack_share", "gpu_energy_j", "job_energy_j", "kwh_saved"),
-        *("service", "throughput", "pauses", "timed_out"),
+        *("service", "throughput", "pauses", "timed_out", "partition", "qos"),
     )
     POWER_COLUMNS = (
         *("format_version", "scheduler", "controller", "time", "time_s", "power_kw"),
@@ -110,7 +110,7 @@ class Replay:
         row |= {guess.key: saved for guess, saved in guessed.items()}
         row |= self._range("kwh_saved", row, guessed)
         guessed = {guess: self.meter_kwh_saved_under(guess, case) for guess in GUESSES}
-        row |= self._range("meter_kwh_saved", row, guessed)
+        row |= self._range("meter_kwh_saved", row, guessed, self.chance_kwh(case))
         rates = self.rates(tariff)
         before_kw, after_kw = (
             one.meter.above_idle_kw(self.quarters) for one in (baseline, outcome)
@@ -136,8 +136,22 @@ class Replay:
 
         return self._saved_under(guess, case, saving)
 
+    def chance_kwh(self, case: Case) -> float:
+        """How far another seed, or other jobs like these, might move a row's saving at the meter.
+
+        It is two standard errors of the sum of the jobs' savings, and so needs no further run.
+        """
+        outcome, static = self.pair(case)
+        saved_j, rules = static.working_j - outcome.working_j, self.runner.rules
+        # That jobs under different rules save differently is no chance.
+        limits_w = rules.limit_w if rules and case.controller == POLICY else np.zeros(len(saved_j))
+        group = np.unique(limits_w, return_inverse=True)[1]
+        usual_w = np.bincount(group, saved_j) / np.maximum(np.bincount(group, static.gpu_s), 1e-9)
+        error_j = float(np.linalg.norm(saved_j - usual_w[group] * static.gpu_s))
+        return 2 * hosts_of(self.runner.setup.scenario).wall_factor * error_j / J_PER_KWH
+
     def job_rows(self) -> Iterator[tuple]:
-        """`JOB_COLUMNS` for each job of each row. Times are on the workload's own clock."""
+        """`JOB_COLUMNS` for each job of each row, and of any rules found. Times are the trace's."""
         chosen, jobs = self.chosen, self.chosen.jobs
         models = np.array(list(models_of(self.runner.setup.scenario)))[jobs["model"]]
         for case, outcome, baseline in self.pairs():
@@ -150,10 +164,14 @@ class Replay:
                 *(outcome.spanning_gpu_s / np.maximum(outcome.gpu_s, 1e-9), outcome.energy.gpu_j),
                 *(own_j, (baseline.energy.own_j() - own_j) / J_PER_KWH, jobs["service"]),
                 baseline.gpu_s / np.maximum(outcome.needed_gpu_s(baseline), 1e-9),
-                *(outcome.pauses, outcome.timed_out(baseline, jobs)),
+                *(outcome.pauses, outcome.timed_out(baseline, jobs), chosen.partitions, chosen.qos),
             )
             for values in zip(*(column.tolist() for column in columns), strict=True):
                 yield case.scheduler, case.controller, *values
+        if self.found and self.found.policy.rules:
+            for scheduler, controller, *cells in self.found.later.job_rows():
+                if controller == POLICY:
+                    yield scheduler, POLICY_OUT, *cells
 
     def power_rows(self) -> Iterator[tuple]:
         """`POWER_COLUMNS` for each quarter of an hour of each row, all over one period."""
@@ -192,9 +210,10 @@ class Replay:
         return case in self.outcomes and case._replace(controller=STATIC) in self.outcomes
 
     def _range(
-        self, key: str, row: dict[str, Any], guessed: dict[Guess, float | None]
+        self, key: str, row: dict[str, Any], guessed: dict[Guess, float | None], chance: float = 0.0
     ) -> dict[str, float | None]:
-        known = [row[key], *(saved for saved in guessed.values() if saved is not None)]
+        known = [saved for saved in guessed.values() if saved is not None]
+        known += [row[key] - chance, row[key] + chance]
         # A range that lacks some guesses would look narrower than it is.
         whole = all(guessed[guess] is not None for guess in guesses_to_run(self.chosen.jobs))
         low, high = (min(known), max(known)) if whole else (None, None)
@@ -205,7 +224,7 @@ class Replay:
         if case.controller == STATIC:
             return 0.0
         if guess.assumption == "host_power":
-            return saving(outcome, static, guess.factor)
+            return saving(outcome, static, guess.factor(self.runner.setup.scenario))
         guessed, unguessed = case._replace(guess=guess), case._replace(guess=AS_ASSUMED)
         if not self._has_finished(guessed):
             return None

@@ -59,16 +59,16 @@ def unused_rules(policy: Policy, chosen: Chosen) -> Iterator[str]:
         # A last rule for all other jobs is there for those to come.
         if at not in used and not (rule is policy.rules[-1] and rule.matches(gpus=1)):
             why = _why(rule, chosen)
-            yield one_line(f"Rule {at + 1} of the policy ({whom(rule)}) matches no job: {why}.")
+            yield one_line(f"Rule {at + 1} of the policy ({whom(rule, at)}) matches no job: {why}.")
 
 
-def whom(rule: Rule) -> str:
-    """The jobs that a rule matches, in words."""
+def whom(rule: Rule, at: int) -> str:
+    """The jobs that the rule at a position matches, in words."""
     named = ((name, getattr(rule, name)) for name in NAMED_FIELDS)
     parts = [f"{name} {' or '.join(values)}" for name, values in named if values]
     if (rule.min_gpus or 0) > 1:
         parts.append(f"at least {rule.min_gpus:,} GPUs")
-    return " and ".join(parts) or "all other jobs"
+    return " and ".join(parts) or ("all other jobs" if at else "all jobs")
 
 
 def _why(rule: Rule, chosen: Chosen) -> str:

@@ -110,6 +110,7 @@ class Runner(NamedTuple):
             pauses=machines.pauses,
             busy_share=machines.busy_share,
             served_gpu_s=machines.served_gpu_s,
+            lowest_limit_w=machines.lowest_limit_w,
             work_gpu_s=record.work_gpu_s if record else None,
             limits=limits_of(history, machines.ledger, scenario) if is_limited else None,
         )
@@ -142,7 +143,8 @@ def clipped_cap_w(cap_w: float, scenario: Scenario) -> np.ndarray:
 
 def part_of(setup: Setup, stretch: slice) -> Setup:
     """Some consecutive jobs, on a clock that starts with the first of them."""
-    jobs, recording = rebased(setup.jobs, setup.recording, stretch)
+    from_s = float(setup.jobs["submit_s"][stretch][0])
+    jobs, recording = rebased(setup.jobs, setup.recording, stretch, from_s)
     return setup._replace(jobs=jobs, recording=recording)
 
 

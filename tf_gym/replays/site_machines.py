@@ -31,10 +31,21 @@ class SiteMachines(SimulatedMachines):
         # Holds the ends of preempted runs too, until they come up.
         self._ends: list[tuple[float, int]] = [(math.inf, -1)]
         self._first_quarter_s, self._read_s, self._used_j = first_quarter_s, [0.0], [0.0]
+        self._lowest_share = 1.0
+
+    @property
+    def lowest_limit_w(self) -> float | None:
+        """The lowest to which the site's cap has taken any GPU. None if it has lowered none."""
+        if self._lowest_share == 1:
+            return None
+        node = self._world.node
+        return float(np.maximum(self._lowest_share * node["default_w"], node["min_w"]).min())
 
     def advance(self, until_s: float) -> list[int]:
         quarter_end_s = self._first_quarter_s + QUARTER_S * len(self._read_s)
         done = super().advance(min(until_s, quarter_end_s, self._ends[0][0]))
+        if self.setup.caps:
+            self._lowest_share = min(self._lowest_share, float(self._world.head["backstop"]))
         if self.now_s >= quarter_end_s:
             self._read_s.append(self.now_s)
             self._used_j.append(float(self._world.head["energy_j"]))

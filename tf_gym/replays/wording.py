@@ -12,7 +12,8 @@ def figure(value: float) -> str:
         return "0"
     value = float(f"{value:.3g}")
     places = min(4, 2 - math.floor(math.log10(abs(value))))
-    return f"{value:,.{max(0, places)}f}".replace("-", "−")
+    text = f"{value:,.{max(0, places)}f}".replace("-", "−")
+    return text.rstrip("0").rstrip(".") if "." in text else text
 
 
 def percent(share: float, signed: bool = False) -> str:

@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import matplotlib as mpl
@@ -12,8 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import StrMethodFormatter
 
 from tf_gym.replays.advice import Option, applied_limits_w
+from tf_gym.replays.event import Binding
 from tf_gym.replays.meter import QUARTER_S
-from tf_gym.replays.report.event import Binding
 from tf_gym.scheduling.caps import Caps
 from tf_gym.support.text import one_line
 
@@ -48,30 +49,36 @@ def power_picture(
     quarters = max(len(one.meter.above_idle_j) for one in (outcome, static))
     edges_s = option.replay.calendar.first_s + QUARTER_S * np.arange(quarters + 1)
     series = {}
-    for name, one in ("No change", static), (_short(option.name), outcome):
+    baseline = "Without the cap" if caps else "No change"
+    for name, one in (baseline, static), (_short(option.name), outcome):
         chart = one.energy.chart
         if chart and quarters < _FEW_QUARTERS:
             series[name] = chart.mean_w / 1000, chart.edges_s
         else:
             series[name] = one.meter.power_kw(quarters), edges_s
-    from_s, to_s = 0.0, max(edges[-1] for _, edges in series.values())
+    first_s, from_s, to_s = 0.0, 0.0, max(edges[-1] for _, edges in series.values())
     if binding:
         first_s, last_s = binding.starts_s[0], binding.starts_s[-1] + QUARTER_S
         margin_s = 1.5 * (last_s - first_s)
         from_s, to_s = max(0.0, first_s - margin_s), min(to_s, last_s + margin_s)
+    calendar, since = option.replay.calendar, f"{first_s + option.replay.chosen.origin_s:,.0f} s"
+    if calendar.is_dated:
+        since = (
+            f"{datetime.fromtimestamp(calendar.start_s + first_s, calendar.zone):%Y-%m-%d %H:%M %Z}"
+        )
     units = ((86_400, "Days"), (3_600, "Hours"), (60, "Minutes"))
     unit_s, unit = next((pair for pair in units if to_s - from_s >= 3 * pair[0]), (1, "Seconds"))
 
     def draw(axes: Axes) -> None:
         for (name, (kw, edges)), colour in zip(series.items(), (_GREY, _BLUE), strict=False):
-            axes.stairs(kw, edges / unit_s, baseline=None, color=colour, label=name)
+            axes.stairs(kw, (edges - first_s) / unit_s, baseline=None, color=colour, label=name)
         top_kw = 1.08 * max(kw.max() for kw, _ in series.values())
         if caps:
             kw = np.where(caps.caps_w / 1000 < top_kw, caps.caps_w / 1000, np.nan)
-            times = np.append(caps.times_s, max(to_s, caps.times_s[-1])) / unit_s
+            times = (np.append(caps.times_s, max(to_s, caps.times_s[-1])) - first_s) / unit_s
             axes.hlines(kw, times[:-1], times[1:], color=_ORANGE, ls="--", label="The cap asked")
-        axes.set(xlabel=f"{unit} since the first submission", ylabel="Whole cluster, kW")
-        axes.set(xlim=(from_s / unit_s, to_s / unit_s), ylim=(0, top_kw))
+        axes.set(xlabel=f"{unit} from {since}", ylabel="Whole cluster, kW")
+        axes.set(xlim=((from_s - first_s) / unit_s, (to_s - first_s) / unit_s), ylim=(0, top_kw))
 
     return _picture(draw)
 

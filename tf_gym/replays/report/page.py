@@ -8,9 +8,9 @@ import jinja2
 from tf_gym.evaluation.request import STATIC
 from tf_gym.replays import wording
 from tf_gym.replays.advice import Advice, Option, advise
+from tf_gym.replays.event import event_of
 from tf_gym.replays.plans import POLICY, SITE_CAP
 from tf_gym.replays.report import charts, tables
-from tf_gym.replays.report.event import binding_of
 from tf_gym.replays.report.sources import sources
 from tf_gym.replays.results import Replay
 from tf_gym.support.text import one_line
@@ -31,7 +31,6 @@ def render(result: Replay) -> str:
     shown = best or min(everyday[advice.scheduler], key=_distance, default=whole[0])
     feed_rows = [whole[0], *everyday[advice.scheduler]]
     roomiest = max(feed_rows, key=lambda option: round(option.row["work_at_feed"] or 0, 3))
-    event = next((option for option in whole if option.case.controller == SITE_CAP), None)
     statics = [option for option in advice.options if option.case.controller == STATIC]
     statics.sort(key=lambda option: option.case.scheduler != advice.scheduler)
     return _template().render(
@@ -44,8 +43,7 @@ def render(result: Replay) -> str:
         whole=whole,
         feed_rows=feed_rows,
         roomiest=None if plan.questions.feed_kw is None else roomiest,
-        event=event,
-        binding=event and result.caps and binding_of(event, result.caps),
+        event=event_of(result, advice.scheduler, tariff),
         statics=statics,
         given=given,
         tariff=tariff,

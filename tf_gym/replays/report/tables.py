@@ -7,12 +7,12 @@ import numpy as np
 
 from tf_gym.evaluation.request import STATIC
 from tf_gym.replays.advice import Option
-from tf_gym.replays.assumptions import ASSUMPTIONS, Guess
+from tf_gym.replays.assumptions import ASSUMPTIONS, Guess, is_measured
 from tf_gym.replays.energy import J_PER_KWH
 from tf_gym.replays.payers import payers_of
 from tf_gym.replays.rules import whom
 from tf_gym.replays.tariff import Tariff
-from tf_gym.replays.wording import NOTHING, figure, percent, span
+from tf_gym.replays.wording import NOTHING, counted, figure, percent, span
 from tf_gym.scenario.policy import Policy
 
 MOST_TENANTS = 12
@@ -33,20 +33,21 @@ class Table(NamedTuple):
     lines: list[Line]
 
 
-def rules(policy: Policy) -> Table:
-    """A policy in words."""
-    pauses = {"first": "First", "last": "Last", "never": "Never", None: "In turn"}
-    lines = []
+def rules(policy: Policy, pausing: bool = False) -> Table:
+    """A policy in words. Its order of pauses matters only under a site's cap."""
+    pauses = {"first": "First", "last": "Last", "never": "Never", None: "Newest first"}
+    lines, columns = [], slice(3 if pausing else 2)
     for at, rule in enumerate(policy.rules):
-        jobs = whom(rule) if at or not rule.matches(gpus=1) else "all jobs"
-        limit = f"{rule.limit_w:g} W" if rule.limit_w else "As it is"
-        lines.append(Line((jobs[0].upper() + jobs[1:], limit, pauses[rule.pause])))
-    return Table(("Jobs, by the first rule that matches", "Limit", "Pause under a cap"), lines)
+        jobs, limit = whom(rule, at), f"{rule.limit_w:g} W" if rule.limit_w else "As it is"
+        lines.append(Line((jobs[0].upper() + jobs[1:], limit, pauses[rule.pause])[columns]))
+    return Table(
+        ("Jobs, by the first rule that matches", "Everyday limit", "Pause")[columns], lines
+    )
 
 
 def options(listed: list[Option], best: Option | None, currency: str) -> Table:
     """Each row in a year, who pays for it, and why it is not advised."""
-    titles = ("Option", "kWh saved", "Range of that", f"Money saved, {currency}")
+    titles = ("Option", "kWh saved", "Its range", f"Money saved, {currency}")
     lines = []
     for option in listed:
         row, year = option.row, option.year
@@ -56,11 +57,14 @@ def options(listed: list[Option], best: Option | None, currency: str) -> Table:
             *(figure(year.gpu_hours), percent(row["slowdown_mean"] - 1, signed=True)),
             f"{row['worst_tenant']}, {slowdown}" if row["worst_tenant"] else "–",
         )
-        remarks = ["Advised." if option is best else option.objection or "It would do too."]
+        remarks = ["Advised." if option is best else option.objection or "It meets your terms too."]
+        if option.replay is not listed[0].replay:
+            remarks.append("Unlike the others’, its figures come from the record’s second half.")
         if 1 - (row["service_throughput"] or 1.0) >= NOTHING and "Services" not in remarks[0]:
             remarks.append(f"Services lose {percent(1 - row['service_throughput'])}.")
         if row["timed_out"]:
-            remarks.append(f"Jobs that newly pass their time limit: {row['timed_out']:,}.")
+            jobs = f"{row['timed_out']:,} of the {counted(row['jobs'], 'job')} replayed"
+            remarks.append(f"{jobs} would newly pass a time limit.")
         lines.append(Line(cells, " ".join(remarks).strip(), option is best))
     return Table((*titles, "GPU-hours added", "Jobs’ run time", "Tenant slowed most"), lines)
 
@@ -79,7 +83,9 @@ def feed(listed: list[Option], most: Option) -> Table:
         gain = "–" if work is None else percent(work - 1, signed=True)
         cells = option.name, f"{nodes:,}", f"{nodes - uncapped:+,}", gain
         lines.append(Line(cells, is_chosen=option is most))
-    return Table(("Option", "Nodes that fit", "More than with no change", "Work done"), lines)
+    return Table(
+        ("Option", "Nodes that fit", "More than with no change", "Change in work done"), lines
+    )
 
 
 def bills(listed: list[Option], tariff: Tariff, currency: str) -> Table:
@@ -120,17 +126,18 @@ def tenants(option: Option) -> Table:
         groups.append((f"({len(rest):,} more)", rest))
     lines = []
     for name, own in groups:
-        jobs, gpu_s, needed_gpu_s, kwh, wait_s, timed_out = (by[own].sum() for by in payers[1:])
+        jobs, gpu_s, needed_gpu_s, kwh, wait_s, timed_out = (by[own].sum() for by in payers[1:-1])
         longer = percent(needed_gpu_s / gpu_s - 1 if gpu_s else 0.0, signed=True)
         cells = name, f"{jobs:,}", figure(gpu_s / 3600), figure(kwh), longer, span(wait_s / jobs)
-        lines.append(Line((*cells, f"{timed_out:,.0f}"), "", name == option.row["worst_tenant"]))
+        worst = percent(payers.worst_slowdown[own].max() - 1, signed=True), f"{timed_out:,.0f}"
+        lines.append(Line((*cells, *worst), "", name == option.row["worst_tenant"]))
     titles = ("Tenant", "Jobs", "GPU-hours", "Own kWh saved", "Time for its work", "Extra wait")
-    return Table((*titles, "Jobs past their time limit"), lines)
+    return Table((*titles, "Time for its job slowed most", "Jobs past their time limit"), lines)
 
 
 def assumptions(option: Option) -> Table:
-    """A year's saving under each assumption that moves it, the strongest first."""
-    found = []
+    """A year's saving under each assumption that moves it and under chance, the strongest first."""
+    found, scenario = [], option.replay.runner.setup.scenario
     for name, assumption in ASSUMPTIONS.items():
         tried = {
             side: option.replay.meter_kwh_saved_under(Guess(name, side), option.case)
@@ -142,10 +149,20 @@ def assumptions(option: Option) -> Table:
         spread_kwh = np.ptp([option.year.kwh, *kwh.values()])
         if option.case.controller != STATIC and spread_kwh > NOTHING * abs(option.year.kwh):
             cells = (
-                f"{figure(kwh[side])} at × {assumption.factors[side]:g}" if side in kwh else "–"
+                f"{figure(kwh[side])} at × {Guess(name, side).factor(scenario):g}"
+                if side in kwh
+                else "–"
                 for side in ("low", "high")
             )
-            remedy = f"To settle it: {assumption.remedy}"
+            remedy = f"To narrow it: {assumption.remedy}"
+            if is_measured(name, scenario):
+                remedy = "Your site’s file has its own value, so it is varied less."
             found.append((spread_kwh, Line((assumption.title, *cells), remedy)))
+    chance_kwh = option.year.scale * option.replay.chance_kwh(option.case)
+    if chance_kwh > NOTHING * abs(option.year.kwh):
+        ends = (figure(option.year.kwh + side * chance_kwh) for side in (-1, 1))
+        title = "Chance: which jobs came, and what the seed drew for them"
+        remedy = "To narrow it: Replay a longer record, or give each job’s model and mean_power_w."
+        found.append((2 * chance_kwh, Line((title, *ends), remedy)))
     lines = [line for _, line in sorted(found, key=lambda pair: -pair[0])]
     return Table(("Assumption", "kWh a year if lower", "kWh a year if higher"), lines)
