@@ -22,22 +22,25 @@ def test_the_guide_leads_from_four_files_to_an_answer(cli, tmp_path, monkeypatch
             assert (program, result.code) == ("tf-gym", 0), result.err
             assert "Warning" not in result.err
             printed = result.out
+        elif language == "bash":
+            # These are for a real node. The lines for Slurm's scripts must be those advised.
+            assert all(line in printed for line in re.findall(r".*\|\| true", block))
         else:
             shown = Path("site.toml").read_text() if language == "toml" else printed
             assert set(block.splitlines()) <= set(shown.splitlines())
 
     assert "What to do: Apply the rules in policy.toml." in printed
-    assert "the site's cap is held" in printed
+    assert "The cap is held" in printed
     with open("who-pays.csv", newline="") as file:
         rows = list(csv.DictReader(file))
-    controllers = {"static", "cap-200", "cap-250", "cap-300", "site-cap"}
+    controllers = {"static", "cap-200", "cap-250", "cap-300", "site-cap", "policy-out"}
     assert {row["controller"] for row in rows} == controllers
     assert {row["tenant"] for row in rows} == {"assistant", "language", "speech", "vision"}
     assert "Apply the rules in policy.toml" in Path("report.html").read_text(encoding="utf-8")
     policy = load_policy("policy.toml")
     assert policy.rule_for("assistant", "serve", "high", 4).limit_w is None
     assert policy.rule_for("a newcomer", "train", "normal", 8).limit_w < 400
-    assert load_policy("pauses.toml").rule_for(qos="low").pause == "first"
+    assert load_policy("rules.toml").rule_for(qos="low").pause == "first"
 
 
 def test_make_site_runs_the_guides_commands():
