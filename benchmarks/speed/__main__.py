@@ -14,7 +14,7 @@ import platform
 from pathlib import Path
 
 from benchmarks import page
-from benchmarks.speed import commands, growth, others, start, steps
+from benchmarks.speed import commands, growth, learning, others, start, steps
 from benchmarks.speed.bench import Bench, Row
 
 PAGE = page.DOCS / "performance.md"
@@ -25,6 +25,9 @@ PARTS = {
     "forks": steps.forks,
     "decisions": steps.decisions,
     "commands": commands.commands,
+    "training": learning.training,
+    "scoring": learning.scoring,
+    "recipe": learning.recipe,
     "growth": growth.growth,
     "first-run": start.first_run,
     "processes": start.processes,

@@ -13,7 +13,8 @@ def test_each_part_gives_rows_for_a_block_of_the_page(part):
     assert f"<!-- speed-{part} -->" in speed.PAGE.read_text(encoding="utf-8")
     if part == "simgrid" and reference.interpreter() is None:
         pytest.skip(reference.MISSING)
-    rows = list(speed.PARTS[part](Bench(tiny=True, older=ROOT if part == "release" else None)))
+    older = ROOT if part in ("release", "training", "scoring") else None
+    rows = list(speed.PARTS[part](Bench(tiny=True, older=older)))
     assert rows
     assert len({(row.title, row.against) for row in rows}) == len(rows)
     assert all(0 < row.ratio < math.inf for row in rows)
