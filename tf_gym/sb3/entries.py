@@ -69,7 +69,7 @@ def count_nodes(space: Any) -> int:
                     "stack frames, and should put its own features under new keys."
                 )
         return shapes["node_place"][-2]
-    shape = space.shape or ()
+    shape: tuple[int, ...] = space.shape or ()
     if len(shape) != 2 or shape[1] < len(ROW_FEATURES):
         raise InputError(
             f"ClusterPolicy reads one row a node, or a graph, not a {type(space).__name__} of "
