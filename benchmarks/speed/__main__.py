@@ -11,6 +11,8 @@ import argparse
 import math
 import os
 import platform
+import sys
+import time
 from pathlib import Path
 
 from benchmarks import page
@@ -83,7 +85,11 @@ def main(arguments: list[str] | None = None) -> None:
     bench = Bench(args.tiny, args.cpu, args.older and args.older.resolve())
     note = f"Measured in {'CPU' if args.cpu else 'wall-clock'} time on {machine()}."
     for part in args.only:
-        if not (rows := list(PARTS[part](bench))):
+        rows = []
+        for row in PARTS[part](bench):
+            rows.append(row)
+            print(f"{time.strftime('%X')} {row.title}: {_rounded(row.ratio)}", file=sys.stderr)
+        if not rows:
             print(f"{part}: not measured\n", flush=True)
             continue
         judged = page.table((*HEADER, "Target"), [(*cells(row), verdict(row)) for row in rows])

@@ -14,7 +14,8 @@ COMMANDS = [
     ("compare --env ThunderfieldScheduler-v0 --controllers rule,ppo", "episodes", 2),
     ("leaderboard --controllers tuned,ppo", "episodes", 4),
     ("train ppo", "steps", 10_000),
-    ("replay --engine averaged --schedulers hived --no-guesses --caps 250", "jobs", 20),
+    ("replay --engine averaged --schedulers hived --no-guesses", "jobs", 2),
+    ("replay --engine averaged --schedulers hived --controllers static --caps 250", "jobs", 20),
     ("replay --nominal", "jobs", 500),
 ]
 

@@ -15,7 +15,8 @@ from benchmarks.speed.bench import ROOT, Bench, Row, call_in, make_command
 from benchmarks.speed.timers import ID, sized
 from tf_gym.envs.simulation import episodes_of
 
-_POLL_S = 0.05
+# Listing processes for their CPU time is itself costly, so that is done less often.
+_POLL_S, _CPU_POLL_S = 0.05, 0.5
 
 
 def make_compare(bench: Bench, checkout: Path, cache: str) -> tuple[float, float]:
@@ -28,7 +29,7 @@ def make_compare(bench: Bench, checkout: Path, cache: str) -> tuple[float, float
         began_s, first_s, cpu_s = time.perf_counter(), 0.0, dict[int, float]()
         with subprocess.Popen(command, stdout=said, stderr=said, env=environment) as make:
             while make.returncode is None:
-                time.sleep(_POLL_S)
+                time.sleep(_CPU_POLL_S if bench.cpu else _POLL_S)
                 cpu_s |= _cpu_s_by_process(make.pid) if bench.cpu else {}
                 make.poll()
                 spent_s = sum(cpu_s.values()) if bench.cpu else time.perf_counter() - began_s
