@@ -13,6 +13,9 @@ ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
 .PHONY: schedule train compare site docs test lint
 
 # A short run of SB3's PPO. `tf-gym train ppo` is the whole recipe of the shipped weights.
+# Every rollout frees large arrays. glibc is told to keep them, which spares faulting them in again.
+train: export MALLOC_MMAP_MAX_ = 0
+train: export MALLOC_TRIM_THRESHOLD_ = 1000000000
 train: $(VENV)/installed
 	$(BIN)/python agents/train_sb3_ppo.py --steps 1200000 $(ARGS)
 
