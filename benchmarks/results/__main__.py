@@ -1,4 +1,4 @@
-"""Regenerates the tables and plots of docs/results.md, engines.md and site.md."""
+"""Regenerates the tables and plots of docs/results.md, engines.md and leaderboard.md."""
 
 import argparse
 import sys
@@ -9,10 +9,9 @@ from benchmarks.results import (
     bursts,
     comparisons,
     engines,
+    leaderboards,
     moving,
     ordinary_rl,
-    replays,
-    site,
     sweeps,
 )
 from benchmarks.results.playing import Session
@@ -27,8 +26,11 @@ PARTS = {
     "moving": moving.moving,
     "engine-jobs": engines.job_errors,
     "engine-scores": engines.scores,
-    "leaderboard": site.leaderboard,
+    "leaderboard-v0": leaderboards.control,
+    "leaderboard-site": leaderboards.site,
+    "leaderboard-scheduler": leaderboards.scheduler,
     "hyperscale": comparisons.hyperscale,
+    "hyperscale-planner": comparisons.hyperscale_planner,
     "sizes": comparisons.sizes,
     "paper": comparisons.paper,
     "budget": comparisons.budget,
@@ -36,10 +38,13 @@ PARTS = {
     "levers": comparisons.levers,
     "sweeps": sweeps.sweeps,
     "bursts": bursts.bursts,
-    "replay": replays.replay,
 }
-PAGES = dict.fromkeys(("engine-jobs", "engine-scores"), "engines.md")
-PAGES["leaderboard"] = "site.md"
+
+
+def page_of(part: str) -> Path:
+    """The page that holds a part's table."""
+    pages = {"engine": "engines.md", "leaderboard": "leaderboard.md"}
+    return page.DOCS / pages.get(part.split("-", maxsplit=1)[0], "results.md")
 
 
 def main() -> None:
@@ -50,12 +55,17 @@ def main() -> None:
     parser.add_argument(
         "--runs", type=Path, default=Path("runs/results"), help="where training runs are kept"
     )
+    parser.add_argument(
+        "--share", type=float, default=1.0, help="of the episodes, for a trial that only prints"
+    )
     args = parser.parse_args()
-    session = Session(args.workers, args.runs)
+    session = Session(args.workers, args.runs, args.share)
     for part in args.only:
         print(f"Regenerating {part}", file=sys.stderr)
         block = PARTS[part](session)
-        page.fill(page.DOCS / PAGES.get(part, "results.md"), {part: block})
+        print(block, flush=True)
+        if args.share == 1:
+            page.fill(page_of(part), {part: block})
 
 
 if __name__ == "__main__":

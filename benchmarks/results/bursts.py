@@ -11,12 +11,12 @@ from tf_gym.envs.single import ThunderfieldEnv
 from tf_gym.training.labels import BURST_SHARE, LeadJobs
 
 
-def bursts(_session: Session) -> str:
+def bursts(session: Session) -> str:
     """AUROC over occupied nodes and steps of 256 test episodes under Tiresias."""
-    env = ThunderfieldEnv(split="test")
+    env = ThunderfieldEnv(session.scenario("default"), split="test")
     controller = load_controller("dl-amcc", env)
     samples = []
-    for episode in range(256):
+    for episode in range(session.count(256)):
         obs, _ = env.reset(options={"episode": episode})
         last = np.full(env.num_nodes, np.nan)
         for step in range(env.scenario.control.episode_steps):
@@ -46,7 +46,7 @@ def bursts(_session: Session) -> str:
         )
         for name, score in predictors.items()
     ]
-    return table(("Predictor", "All steps", "Steps where a burst could begin"), rows)
+    return table(("Predictor", "AUROC, all steps", "AUROC, steps after no burst"), rows)
 
 
 def _auroc(scores: np.ndarray, truth: np.ndarray) -> float:

@@ -22,16 +22,9 @@ from tf_gym.controllers.tuned import Tuned
 from tf_gym.evaluation.statistics import summarize
 
 _FEW = 32
-_PRESETS = (
-    "contended",
-    "heterogeneous",
-    "llm",
-    "paper",
-    "philly",
-    "small",
-    "supercloud",
-    "superpod",
-)
+# `contended` and `llm` are on the leaderboard.
+_PRESETS = ("heterogeneous", "paper", "philly", "small", "supercloud", "superpod")
+_ON_PRESETS = tuple(name for name in LISTED if name != "planner")
 
 
 def default(session: Session) -> str:
@@ -47,8 +40,8 @@ def default(session: Session) -> str:
         figures = ("gpu_edp_ratio", "throughput_ratio", "worst_job_slowdown", "burst_share")
         rows.append((placement, f"`{name}`", *ratios, *(f"{row[key]:.3f}" for key in figures)))
     header = (
-        *("Placement", "Controller", "EDP", "Against `tuned`"),
-        *("GPU-only EDP", "Throughput", "Worst job", "Burst share"),
+        *("Placement", "Controller", "EDP", "EDP against `tuned`"),
+        *("GPU-only EDP", "Throughput", "Worst job's slowdown", "Burst share"),
     )
     return table(header, rows)
 
@@ -59,12 +52,12 @@ def presets(session: Session) -> str:
     cases["Philly trace"] = load_scenario(trace=philly_trace())
     rows = []
     for label, scenario in cases.items():
-        tables = session.play(scenario, LISTED, _FEW)
+        tables = session.play(scenario, _ON_PRESETS, _FEW)
         for placement in PLACEMENTS:
             burst = pooled(tables[placement, "static"], "waited_gpu_s", "held_gpu_s")
-            ratios = (f"{edp(tables, placement, name):.3f}" for name in LISTED)
+            ratios = (f"{edp(tables, placement, name):.3f}" for name in _ON_PRESETS)
             rows.append((label, placement, f"{burst:.2f}", *ratios))
-    return table(("Scenario", "Placement", "Burst share", *(f"`{n}`" for n in LISTED)), rows)
+    return table(("Scenario", "Placement", "Burst share", *(f"`{n}`" for n in _ON_PRESETS)), rows)
 
 
 def hyperscale(session: Session) -> str:
@@ -73,6 +66,18 @@ def hyperscale(session: Session) -> str:
     tables = session.play("hyperscale", names, 1)
     rows = [(p, *(f"{edp(tables, p, name):.3f}" for name in names)) for p in PLACEMENTS]
     return table(("Placement", *(f"`{name}`" for name in names)), rows)
+
+
+def hyperscale_planner(session: Session) -> str:
+    """`planner` against `tuned` on 16,384 GPUs, on the averaged engine."""
+    names = ("tuned", "planner")
+    scenario = load_scenario("hyperscale", {"control": {"engine": "averaged"}})
+    tables = session.play(scenario, names, 4)
+    rows = [
+        (p, *(f"{edp(tables, p, n):.3f}" for n in names), against(tables, p, "planner", "tuned"))
+        for p in PLACEMENTS
+    ]
+    return table(("Placement", "`tuned`", "`planner`", "`planner` against `tuned`"), rows)
 
 
 def sizes(session: Session) -> str:
@@ -85,7 +90,8 @@ def sizes(session: Session) -> str:
         for n in LEARNED
     ]
     return table(
-        ("Placement", "Controller", "EDP at 2,560 GPUs", "Share of its saving at 256"), rows
+        ("Placement", "Controller", "EDP at 2,560 GPUs", "Saving there, over that at 256 GPUs"),
+        rows,
     )
 
 
@@ -108,7 +114,7 @@ def paper(session: Session) -> str:
         rows.append(
             (f"`{name}`", f"{beta:.2f}", f"{gamma:.2f}", formula, against(tables, "tiresias", name))
         )
-    return table(("", "β", "γ", "EDP by the paper's formula", "Simulated EDP"), rows)
+    return table(("Source", "β", "γ", "EDP by the paper's formula", "Simulated EDP"), rows)
 
 
 def budget(session: Session) -> str:
@@ -130,7 +136,9 @@ def budget(session: Session) -> str:
                     over,
                 )
             )
-    return table(("Budget", "Controller", "EDP", "Worst job", "Episodes over budget"), rows)
+    return table(
+        ("Budget", "Controller", "EDP", "Worst job's slowdown", "Episodes over budget"), rows
+    )
 
 
 def search(session: Session) -> str:
@@ -156,7 +164,9 @@ def search(session: Session) -> str:
         )
         for name, change in changes.items()
     ]
-    return table(("Controller", "Larger search", "EDP as shipped", "EDP with it", "Ratio"), rows)
+    return table(
+        ("Controller", "Larger search", "EDP as shipped", "EDP with it", "Ratio of the two"), rows
+    )
 
 
 def levers(session: Session) -> str:

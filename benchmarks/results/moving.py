@@ -19,5 +19,11 @@ def moving(session: Session) -> str:
         control = "1" if name == "static" else against(tables, placement, name)
         rows.append((placement, f"`{name}`", both, control))
     return table(
-        ("Placement", "Controller", "EDP against static whole-nodes", "Control alone"), rows
+        (
+            "Placement",
+            "Controller",
+            "EDP against `static` under `whole-nodes`",
+            "EDP against `static` under the same placement",
+        ),
+        rows,
     )

@@ -48,7 +48,7 @@ class Variant(NamedTuple):
 
 
 _VARIANTS = {
-    "The README's recipe": Variant({}),
+    "The whole recipe": Variant({}),
     '`observations="flat"`, and so `MlpPolicy`': Variant({"observations": "flat"}),
     '`actions="nodes"`': Variant({"actions": "nodes"}),
     '`reward="ratio"`': Variant({"reward": "ratio"}),
@@ -107,14 +107,14 @@ def scripts(session: Session) -> str:
         "CPU minutes",
         "EDP, tiresias",
         "EDP, hived",
-        "Against `tuned`, tiresias",
-        "Against `tuned`, hived",
+        "EDP against `tuned`, tiresias",
+        "EDP against `tuned`, hived",
     )
     return table(header, rows)
 
 
 def philly(session: Session) -> str:
-    """`make train` on the Philly trace, scored on the trace's later jobs."""
+    """The shorter run on the Philly trace, scored on the trace's later jobs."""
     options = ("--trace", str(philly_trace()), *_SHORT)
     script = Script(session.runs / "sb3-philly", "train_sb3_ppo.py", options)
     minutes = _minutes(run_script(script))
@@ -122,9 +122,9 @@ def philly(session: Session) -> str:
     played = session.play(tf_gym.load_scenario(trace=philly_trace()), rows, 64)
     first, second = (against(played, p, "new", "all-rack") for p in PLACEMENTS)
     return (
-        f"`make train` on the Philly trace takes {minutes} CPU minutes. Over 64 episodes of the "
-        f"trace's last fifth, which it never met, its EDP against `all-rack` is {first} under "
-        f"Tiresias and {second} under HiveD."
+        f"On the Philly trace, the run of 1,200,000 steps takes {minutes} CPU minutes. Over 64 "
+        f"episodes of the trace's last fifth, which it never met, its EDP against `all-rack` is "
+        f"{first} under Tiresias and {second} under HiveD."
     )
 
 
@@ -184,7 +184,7 @@ def keywords(session: Session) -> str:
         )
         for name, spent in zip(_VARIANTS, minutes, strict=True)
     ]
-    return table(("Run", "CPU minutes", "EDP", "Against `all-rack`"), rows)
+    return table(("Run", "CPU minutes", "EDP", "EDP against `all-rack`"), rows)
 
 
 def lagrangian(session: Session) -> str:
@@ -205,4 +205,4 @@ def lagrangian(session: Session) -> str:
         worst = played["worst_job_slowdown"]
         figures = f"{np.percentile(worst, 95):.3f}", f"{np.mean(worst > 1.15):.0%}"
         rows.append((name, interval(played, tables["tiresias", "static"]), *figures))
-    return table(("Multiplier", "EDP", "Worst job", "Episodes over budget"), rows)
+    return table(("Multiplier", "EDP", "Worst job's slowdown", "Episodes over budget"), rows)

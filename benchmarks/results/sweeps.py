@@ -31,5 +31,6 @@ def sweeps(session: Session) -> str:
     left.minorticks_off()
     left.legend()
     right.set(xlabel="Burst share without control")
-    page.save(figure, "savings")
+    if session.share == 1:
+        page.save(figure, "savings")
     return "![EDP saved against oversubscription and burst share](images/savings.png)"

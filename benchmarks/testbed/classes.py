@@ -37,8 +37,9 @@ def section(path: Path = STORED_CLASSES) -> str:
     noise = [stdev(times_s) / fmean(times_s) for m in stored.cases for times_s in m.times_s]
     header = ("Jobs", "Weights", "All-reduce, s", *(f"`{name}`" for name in ENGINES))
     return (
-        f"{page.table(header, rows)}\n\nOn a busy machine, rounds deviated by "
-        f"{page.median(noise):.1%} (median; at most {max(noise):.1%})."
+        f"{page.table(header, rows)}\n\nEach time is the mean of several rounds, on a machine that "
+        f"was not idle. A job's rounds have a standard deviation of {page.median(noise):.1%} in "
+        f"the median, and of {max(noise):.1%} at most."
     )
 
 

@@ -1,4 +1,4 @@
-"""Regenerates the tables and plots of validation.md, catalogues.md, llms.md and site.md in docs."""
+"""Regenerates the tables and plots of validation.md, catalogues.md and llms.md in docs."""
 
 import argparse
 import sys
@@ -14,7 +14,6 @@ from benchmarks.validation import (
     listing,
     llm_steps,
     paper,
-    phoenix,
     power,
     rings,
     stage_limits,
@@ -22,11 +21,10 @@ from benchmarks.validation import (
 )
 
 MEASURED = {"power": power, "allreduce": allreduce, "steps": steps, "catalogues": listing}
-MEASURED |= {"caps": caps, "llm_steps": llm_steps, "stage_limits": stage_limits, "phoenix": phoenix}
+MEASURED |= {"caps": caps, "llm_steps": llm_steps, "stage_limits": stage_limits}
 MEASURED |= {"hosts": hosts, "a100_limits": a100_limits}
 # The parts that are not in validation.md.
 PAGES = {"catalogues": "catalogues.md", "llm_steps": "llms.md", "stage_limits": "llms.md"}
-PAGES |= dict.fromkeys(("phoenix", "testbed_classes"), "site.md")
 # Each of these writes a whole section.
 REFERENCES = ("simgrid", "testbed")
 PARTS = (*MEASURED, "rings", "paper", *REFERENCES, "testbed_classes")

@@ -62,9 +62,11 @@ def blocks(data: Path) -> dict[str, str]:
         "The same, with a ring over nodes": [plain[name] for name in across],
         "Ten whole nodes, with a ring over GPUs": [counts[f"H100 10×{NODE_GPUS}"]],
     }
-    rows = [(name, page.spread(np.concatenate(group))) for name, group in groups.items()]
+    rows = [
+        (name, *page.spread(np.concatenate(group)).split(", ")) for name, group in groups.items()
+    ]
     _plot(runs, counts)
-    return {"allreduce": page.table(("Left out", "Error"), rows)}
+    return {"allreduce": page.table(("Left out", "Median error", "90th percentile"), rows)}
 
 
 def _scored(run: list[Timing]) -> list[Timing]:

@@ -121,5 +121,5 @@ def blocks(data: Path) -> dict[str, str]:
             worst = (f"{values.max():.1f}" for values in whole)
             spread = (", ".join(f"{q:.1f}" for q in np.quantile(one, [0.5, 0.9])) for one in each)
             rows.append((f"`{gpu}`, {name}", each.shape[2], *worst, *spread))
-    header = ("Curve", "Jobs", "Table: energy", "Time", "One job: energy", "Time")
+    header = ("Curve", "Jobs", "Total energy", "Total time", "One job's energy", "One job's time")
     return {"caps": page.table(header, rows)}

@@ -1,4 +1,4 @@
-"""Emerald AI's demand-response events in Phoenix, played as schedules of the site's cap.
+"""Emerald AI's demand-response event in Phoenix, played as a schedule of the site's cap.
 
 The record is the watts of 256 A100s alone, each minute. Each minute of an event becomes a cap, at
 the same share of our own uncapped draw. No controller acts, so one limit for all GPUs meets it.
@@ -12,11 +12,7 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 
-from benchmarks import page
-
-EVENTS = {"SRP": "SRP_total_power.csv", "CAISO": "CAISOexp_totalpower_cleaned.csv"}
-# Only the first event has a record of throughput.
-PERFORMANCE = {"SRP": "SRP_exp_performance.csv"}
+EVENTS = {"SRP": "SRP_total_power.csv"}
 # Assumed: the first half hour is the usual draw, and an event is any minute a tenth below that.
 _USUAL_MINUTES, _EVENT_SHARE = 30, 0.9
 _MINUTE_S = 60
@@ -36,13 +32,12 @@ _JOBS = (
 
 
 class Outcome(NamedTuple):
-    """Means over an event's minutes, as shares of the uncapped, but for `record_work`."""
+    """Means over an event's minutes, as shares of the uncapped."""
 
     minutes: int
     cap: float
     draw: float
     work: float
-    record_work: float
 
 
 def read_shares(path: Path) -> np.ndarray:
@@ -70,7 +65,6 @@ def play(shares: np.ndarray) -> Outcome:
         shares[event].mean(),
         draw_w[event].mean() / usual_w.mean(),
         work[event].sum() / usual_work[event].sum(),
-        work.sum() / usual_work.sum(),
     )
 
 
@@ -87,27 +81,3 @@ def _episode(trace: Path, schedule: Path | None, minutes: int) -> np.ndarray:
     if (env.gpu_owners() < 0).any():
         raise RuntimeError("The jobs no longer fill the cluster. Lengthen them.")
     return np.array([(info["site_power_w"], info["work_gpu_s"]) for info in infos]).T
-
-
-def _measured(path: Path) -> str:
-    performance = pd.read_csv(path, index_col="Model")["Performance"]
-    return f"{performance['Weighted Performance']:.2f} (worst job {performance.min():.2f})"
-
-
-def blocks(data: Path) -> dict[str, str]:
-    """Our loss of throughput beside the measured one."""
-    folder, rows = data / "grid" / "emerald", []
-    for name, file in EVENTS.items():
-        minutes, *shares = play(read_shares(folder / file))
-        measured = _measured(folder / PERFORMANCE[name]) if name in PERFORMANCE else "none"
-        rows.append((name, minutes, *(f"{share:.2f}" for share in shares), measured))
-    header = (
-        "Event",
-        "Minutes",
-        "Cap",
-        "Our draw",
-        "Our work",
-        "Over the whole record",
-        "Measured",
-    )
-    return {"phoenix": page.table(header, rows)}

@@ -83,7 +83,14 @@ def blocks(data: Path) -> dict[str, str]:
         power_cell = "n/a" if gpu == "a100" else page.spread(power)
         rows.append((f"`{gpu}`", len(sweeps), power_cell, *map(page.spread, (time, slowed, below))))
     _plot(by_gpu)
-    header = ("GPU", "Sweeps", "Power", "Time", "Time, slowed", "Time, below")
+    header = (
+        "GPU",
+        "Sweeps",
+        "Error in power",
+        "Error in time",
+        "In time, slowed sweeps",
+        "In time, extrapolated",
+    )
     return {"power": page.table(header, rows), "h100": _h100(data)}
 
 
@@ -91,11 +98,14 @@ def _h100(data: Path) -> str:
     sweeps, rows = measurements.h100_sweeps(data), []
     for family, sweep in sweeps.items():
         listed = slowdown_errors(GPUS["h100"].curves[family], sweep)[1:-1]
-        errors = zip(
-            listed, whole_sweep_left_out(sweeps, family), each_limit_left_out(sweep), strict=True
-        )
-        rows.append((family, *(", ".join(f"{error:+.1%}" for error in three) for three in errors)))
-    return page.table(("`h100`", *(f"{w:g} W" for w in sweeps["vision"].limit_w[1:-1])), rows)
+        errors = {
+            "This whole sweep, as in the catalogue": listed,
+            "The other model's sweep": whole_sweep_left_out(sweeps, family),
+            "This sweep's other limits": each_limit_left_out(sweep),
+        }
+        rows += [(family, seen, *(f"{e:+.1%}" for e in row)) for seen, row in errors.items()]
+    limits = (f"Error at {w:g} W" for w in sweeps["vision"].limit_w[1:-1])
+    return page.table(("Model", "The curve is fitted to", *limits), rows)
 
 
 def _plot(by_gpu: dict[str, dict]) -> None:

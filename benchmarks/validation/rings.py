@@ -1,4 +1,4 @@
-"""Which way `default` errs by running its ring over nodes and not, as NCCL does, over GPUs."""
+"""Which way `default` errs by running its ring over nodes, and not as NCCL does."""
 
 import tf_gym
 from benchmarks import page
@@ -8,9 +8,9 @@ CONTROLLERS = ("pid", "tuned")
 
 
 def blocks() -> dict[str, str]:
-    """The same `val` episodes under the ring over nodes and that over GPUs."""
+    """The same `val` episodes under each form of the all-reduce."""
     rows = []
-    for form in "nodes", "gpus":
+    for form in "nodes", "gpus", "nccl":
         scenario, played = {"cluster": {"ring_over": form}}, ["static", *CONTROLLERS]
         table = tf_gym.compare(played, scenario=scenario, episodes=EPISODES, split="val")
         for placement, part in table.groupby("placement", sort=False):

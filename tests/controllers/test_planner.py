@@ -120,3 +120,12 @@ def test_a_long_replay_asks_it_only_as_jobs_come_and_go(tmp_path):
     )
     saved = table.set_index("controller").kwh_saved
     assert saved["planner"] > 0.5 * saved["tuned"] > 0
+
+
+def test_the_lag_that_the_site_id_reports_does_not_change_its_plans():
+    options = {"env": "ThunderfieldSite-v0", "episodes": 2, "split": "val"}
+    told, untold = (
+        tf_gym.compare(["planner"], scenario={"control": control}, **options).edp_ratio[0]
+        for control in ({"episode_steps": 32}, {"episode_steps": 32, "lag_known": False})
+    )
+    assert told == untold < 1

@@ -71,3 +71,21 @@ def test_the_leaderboards_row_comes_from_the_three_comparisons(cli):
     assert rule["capped"]["edp_ratio"] == capped.edp_ratio != 1
     assert rule["work_under_cap"] == capped.throughput_ratio
     assert rule["worst_job_slowdown"] >= capped.worst_job_slowdown
+
+
+class Starving:
+    """Holds every GPU at its lowest limit, whatever that does to the jobs."""
+
+    def __init__(self, env):
+        self.action = env.unwrapped.build_action([0, 1, 0], power=-1)
+
+    def predict(self, obs, **_):
+        return self.action, None
+
+
+def test_a_policy_that_breaks_the_budget_is_unranked(cli):
+    options = "--controllers", f"static,starving={__name__}:Starving", "--episodes", 2
+    static, starving = cli("leaderboard", *options, "--json").json["rows"]
+    assert (static["rank"], static["budget_kept_share"]) == (1, 1)
+    assert (starving["rank"], starving["valid"], starving["budget_kept_share"]) == (None, False, 0)
+    assert not starving["reads_simulator"]
