@@ -1,6 +1,6 @@
 """What the live loop costs: the controller's and the hook's CPU time, and a job's time in `attach`.
 
-Needs Linux and a C compiler, and for `--attach` without `--cpu` an otherwise idle machine.
+Needs Linux and a C compiler, and for `--attach` an otherwise idle machine.
 """
 
 import argparse
@@ -78,7 +78,7 @@ def decision_cpu_s(controller: str) -> tuple[float, float]:
     return float(np.mean([marks[number][0] for number in numbers])), whole_s
 
 
-def _train_both(rank: int, shape: tuple[int, ...], by_cpu: bool, results: Any) -> None:
+def _train_both(rank: int, shape: tuple[int, ...], results: Any) -> None:
     """Times fresh pairs of models in turn, since where each lies in memory changes its speed."""
     import torch
 
@@ -86,24 +86,21 @@ def _train_both(rank: int, shape: tuple[int, ...], by_cpu: bool, results: Any) -
     from tf_gym.runtime import attach
 
     width, layers, batch, iterations = shape
-    clock, iterations = (
-        (time.thread_time, iterations // 4) if by_cpu else (time.perf_counter, iterations)
-    )
     inputs, logs, seconds = torch.randn(batch, width), [], []
     for pair in range(20):
         models = [new_model(layers, width, 25) for _ in range(2)][:: 1 if pair % 2 else -1]
-        attachment, start_s = attach(models[1], gpu=f"gpu{rank}"), clock()
+        attachment, start_s = attach(models[1], gpu=f"gpu{rank}"), time.perf_counter()
         times_s = np.zeros((iterations // 20 + 3, 2))
         for iteration, row in enumerate(times_s):
             for which in (0, 1) if iteration % 2 else (1, 0):
-                before_s = clock()
+                before_s = time.perf_counter()
                 models[which].zero_grad()
                 models[which](inputs).square().mean().backward()
-                row[which] = clock() - before_s
+                row[which] = time.perf_counter() - before_s
         # The reporter runs beside both models, so its time is charged to the attached one.
         reporter = next(thread for thread in threading.enumerate() if thread.name == "tf-gym")
         reporter_s = time.clock_gettime(time.pthread_getcpuclockid(reporter.ident))
-        reporting = reporter_s / (clock() - start_s)
+        reporting = reporter_s / (time.perf_counter() - start_s)
         attachment.close()
         logs.append(np.log(times_s[3:, 1].sum() / times_s[3:, 0].sum() + reporting))
         seconds.append(times_s[3:, 0].mean())
@@ -111,7 +108,7 @@ def _train_both(rank: int, shape: tuple[int, ...], by_cpu: bool, results: Any) -
         results.put((np.mean(seconds), logs))
 
 
-def attach_cost(shape: tuple[int, ...], by_cpu: bool) -> tuple[float, list[float]]:
+def attach_cost(shape: tuple[int, ...]) -> tuple[float, list[float]]:
     """Plain DDP's iteration time, and what `attach` adds as a share, with its 95% interval."""
     results = rank_context().Queue()
     with local_site(2) as site:
@@ -119,7 +116,7 @@ def attach_cost(shape: tuple[int, ...], by_cpu: bool) -> tuple[float, list[float
         site.start_agent(0)
         site.start_agent(1)
         until(lambda: any(step["agents"] == 2 for step in _steps(site)), "the agents")
-        with job(site, _train_both, shape, by_cpu, results):
+        with job(site, _train_both, shape, results):
             iteration_s, logs = results.get(timeout=1800)
     reach = stats.t.ppf(0.975, len(logs) - 1) * stats.sem(logs)
     return iteration_s, np.expm1(np.mean(logs) + np.array([0, -reach, reach])).tolist()
@@ -156,12 +153,11 @@ def _cpu_rows() -> Iterator[tuple[str, str]]:
         )
 
 
-def _attach_rows(by_cpu: bool) -> Iterator[tuple[str, str]]:
+def _attach_rows() -> Iterator[tuple[str, str]]:
     for shape in _MODELS:
-        iteration_s, (added, low, high) = attach_cost(shape, by_cpu)
+        iteration_s, (added, low, high) = attach_cost(shape)
         size_mib = 4 * shape[0] ** 2 * shape[1] / 2**20
-        label = f"`attach`: {size_mib:.0f} MiB of gradients, {1e3 * iteration_s:.0f} ms "
-        label += "of CPU time an iteration" if by_cpu else "iterations"
+        label = f"`attach`: {size_mib:.0f} MiB of gradients, {1e3 * iteration_s:.0f} ms iterations"
         yield label, f"{added:+.1%} ({low:+.1%} to {high:+.1%})"
 
 
@@ -169,11 +165,9 @@ def main() -> None:
     """Prints a table."""
     parser = argparse.ArgumentParser("python -m benchmarks.live.costs", description=__doc__)
     parser.add_argument("--attach", action="store_true", help="time a job instead, for 8 minutes")
-    parser.add_argument("--cpu", action="store_true", help="time that job by its CPU, briefly")
     parser.add_argument("--write", action="store_true", help="also update docs/live.md")
     args = parser.parse_args()
-    rows = _attach_rows(args.cpu) if args.attach else _cpu_rows()
-    print(text := page.table(("What", "Cost"), rows))
+    print(text := page.table(("What", "Cost"), _attach_rows() if args.attach else _cpu_rows()))
     if args.write:
         page.fill(page.DOCS / "live.md", {"attach-costs" if args.attach else "costs": text})
 

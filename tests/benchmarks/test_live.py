@@ -32,7 +32,7 @@ def test_costs_times_a_decision_and_a_bucket(run, docs):
 def test_costs_gives_what_attach_adds_within_its_interval(run, monkeypatch):
     for service in "start_agent", "start_control":  # A job runs without them, and starts sooner.
         monkeypatch.setattr(costs.LocalSite, service, lambda *_: None)
-    printed = run(costs, "--attach", "--cpu", _MODELS=((8, 1, 1, 80),), until=lambda *_: None)
+    printed = run(costs, "--attach", _MODELS=((8, 1, 1, 20),), until=lambda *_: None)
     added, low, high = map(float, re.findall(r"([+-][\d.]+)%", printed))
     assert low <= added <= high
 
