@@ -44,6 +44,8 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 class _Kernel(CPUDispatcher):
     """A function that Python calls as machine code, and that compiled code calls as `inner`."""
 
+    _cache: Any
+
     @functools.cached_property
     def _numba_type_(self) -> Any:
         return subroutine_type(self.py_func, force_inline=False)

@@ -62,7 +62,7 @@ def compact_timeline(
         _resume(buffer, timeline.job, *held, placed_s, under_way.until_s, log)
     while not _play(buffer, cells, timeline, by_stop, log, scratch):
         stays, pieces = _longer(stays, more_stays), _longer(pieces, more_pieces)
-        log = log._replace(stays=stays, pieces=pieces)  # type: ignore[arg-type]
+        log = log._replace(stays=stays, pieces=pieces)
     stays = stays[: log.progress["stays"][0]]
     return History(
         jobs,
