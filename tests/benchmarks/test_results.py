@@ -58,9 +58,6 @@ def test_a_part_gives_the_published_rows_and_columns(part, session, request):
     if part in ("philly", "presets"):
         request.getfixturevalue("data_dir")
     found, published = results.PARTS[part](session), block(results.page_of(part), part)
-    if "has not been generated" in published:
-        assert len(cells(found)) >= 3
-        pytest.skip(f"Run python -m benchmarks.results --only {part}")
     if part.startswith("leaderboard"):
         # Which rows are valid depends on the episodes.
         found, published = (
