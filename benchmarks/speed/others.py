@@ -33,7 +33,7 @@ def release(bench: Bench) -> Iterator[Row]:
     request = seconds_of, bench.tiny, bench.cpu, list(cases.values())
     turns = [
         [call_in(checkout, *request) for checkout in (ROOT, bench.older)]
-        for _ in range(bench.size(2, 1))
+        for _ in range(bench.size(4, 1))
     ]
     for title, ours_s, theirs_s in zip(cases, *np.min(turns, axis=0), strict=True):
         yield Row(title, ours_s, "The last release", theirs_s, NOISE)
