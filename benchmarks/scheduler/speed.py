@@ -1,31 +1,22 @@
 """The scheduler id's speed through `gym.make`, in CPU time, with resets and the twin included."""
 
-import time
-
 import gymnasium as gym
 import numpy as np
 
 import tf_gym
 from benchmarks import page
+from benchmarks.speed.bench import Bench, timer_of
+from benchmarks.speed.steps import cartpole
 from tf_gym.scheduler_env.entry import ENTRY
 
 # The least rate against CartPole's, and the most growth under "accrued" for ten times the size.
 RATE_TARGET, GROWTH_TARGET = 0.03, 15
 TEN_TIMES = {"cluster": {"pods": 20}}
+COLUMNS = ("forecast", "rule"), ("forecast", "random"), ("accrued", "rule")
 
 
-def cartpole_step_s(steps=100_000):
-    env = gym.make("CartPole-v1")
-    env.reset(seed=0)
-    began_s = time.process_time()
-    for action in np.random.default_rng(0).integers(2, size=steps).tolist():
-        if any(env.step(action)[2:4]):
-            env.reset()
-    return (time.process_time() - began_s) / steps
-
-
-def timed_episodes(scenario, reward, policy, episodes):
-    """The steps of some episodes, and their time. The actions are chosen beforehand."""
+def episodes_timer(scenario, reward, policy, episodes):
+    """The steps of an episode, and a timer of one. The actions are chosen beforehand."""
     planner, env = (gym.make(ENTRY.id, scenario=scenario, reward=r) for r in ("accrued", reward))
     rule, rng, plans = tf_gym.load_controller("rule", planner), np.random.default_rng(0), []
     for seed in range(episodes):
@@ -35,31 +26,36 @@ def timed_episodes(scenario, reward, policy, episodes):
             obs, _, *ends, _ = planner.step(actions[-1])
             over = any(ends)
         plans.append(actions)
-    began_s = time.process_time()
-    for seed, actions in enumerate(plans):
-        env.reset(seed=seed)
-        for action in actions:
-            env.step(action)
-    return sum(map(len, plans)), time.process_time() - began_s
+
+    def play():
+        for seed, actions in enumerate(plans):
+            env.reset(seed=seed)
+            for action in actions:
+                env.step(action)
+
+    return sum(map(len, plans)) / episodes, lambda clock: timer_of(play)(clock) / episodes
 
 
 def table(episodes=8, changes=None):
-    """Prints whether the targets hold, and returns the docs' table."""
-    cartpole_s, rows = cartpole_step_s(episodes * 10_000), []
+    """Prints the targets, and returns the docs' table."""
+    bench = Bench(tiny=episodes == 1, cpu=True)
     cases = [(preset, preset, None, episodes) for preset in ENTRY.leaderboard.presets]
     cases.append(("queue, ten times the size", "queue", TEN_TIMES, max(1, episodes // 8)))
-    episode_s = {}
+    steps, timers = {}, {}
     for label, preset, size, count in cases:
         scenario = tf_gym.load_scenario(tf_gym.load_scenario(preset, size), changes)
-        cells = []
-        for reward, policy in ("forecast", "rule"), ("forecast", "random"), ("accrued", "rule"):
-            if size and policy == "random":
-                cells.append("Not timed: it takes many minutes")
-                continue
-            steps, used_s = timed_episodes(scenario, reward, policy, count)
-            episode_s[label, reward, policy] = used_s / count
-            cells.append(f"{1e6 * used_s / steps:,.0f} µs ({cartpole_s * steps / used_s:.3f})")
-        rows.append([f"`{preset}`" + label[len(preset) :], f"{steps / count:,.0f}", *cells])
+        for column in COLUMNS:
+            if not (size and "random" in column):
+                key = label, *column
+                steps[key], timers[key] = episodes_timer(scenario, *column, count)
+    cartpole_s, *times_s = bench.seconds(cartpole(bench), *timers.values(), rounds=3)
+    episode_s, rows = dict(zip(timers, times_s, strict=True)), []
+    for label, preset, _, _ in cases:
+        rows.append([f"`{preset}`" + label[len(preset) :], f"{steps[label, *COLUMNS[0]]:,.0f}"])
+        for key in ((label, *column) for column in COLUMNS):
+            step_s = episode_s[key] / steps[key] if key in steps else 0
+            cell = step_s and f"{1e6 * step_s:,.0f} µs ({cartpole_s / step_s:.3f})"
+            rows[-1].append(cell or "Not timed: it takes many minutes")
     growth = {
         reward: episode_s[cases[-1][0], reward, "rule"] / episode_s["queue", reward, "rule"]
         for reward in ("accrued", "forecast")

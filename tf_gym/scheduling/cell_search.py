@@ -53,7 +53,7 @@ def count_whole(cells: Cells, whole: int) -> int:
     before = -1
     for turn in range(_pods_to_visit(cells, seen[whole])):
         pod = _pod_to_visit(cells, seen[whole], turn)
-        if pod == before:
+        if pod == before or cells.changed[pod] <= seen[whole]:
             continue
         before, in_pod = pod, 0
         for rack in range(cells.children[pod], cells.children[pod + 1]):
@@ -85,7 +85,7 @@ def tightest(cells: Cells, level: int, whole: int, gpus: int) -> int:
         spare[:] = math.inf
     for turn in range(_pods_to_visit(cells, question.seen)):
         pod = _pod_to_visit(cells, question.seen, turn)
-        if pod != before:
+        if pod != before and cells.changed[pod] > question.seen:
             least = _tightest_in(cells, available, pod, level, gpus)[1]
             set_timer(spare, pod - cells.first[POD_LEVEL], least)
         before = pod

@@ -29,6 +29,7 @@ class Cells(NamedTuple):
         available: For each level below the cluster, the cell's GPUs in wholly free cells of that
             level when they were last counted, (4, cells).
         changes: How often a node's free GPUs have changed, (1,).
+        changed: That count just after the latest change in the cell.
         log: The nodes of the latest changes, round and round. Its length is a power of 2.
         lookup: The buffer of an `Index`.
     """
@@ -42,6 +43,7 @@ class Cells(NamedTuple):
     largest: np.ndarray
     available: np.ndarray
     changes: np.ndarray
+    changed: np.ndarray
     log: np.ndarray
     lookup: np.ndarray
 
@@ -71,6 +73,7 @@ def _empty_cells(fabric: Fabric) -> Cells:
         largest=np.r_[1, np.maximum.reduceat(size, first[NODE_LEVEL:-1])],
         available=np.zeros((CLUSTER_LEVEL, len(size)), np.int64),
         changes=np.zeros(1, np.int64),
+        changed=np.zeros(len(size), np.int64),
         log=np.zeros(1 << fabric.nodes.bit_length(), np.int64),
         lookup=new_index(fabric, CLUSTER_LEVEL),
     )
@@ -123,4 +126,5 @@ def _count(cells: Cells, node: int, change: int) -> None:
     cells.changes[0] += 1
     while cell >= 0:
         cells.free[cell] += change
+        cells.changed[cell] = cells.changes[0]
         cell = cells.parent[cell]

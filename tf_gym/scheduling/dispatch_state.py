@@ -99,6 +99,7 @@ class JobQueue(Tables):
     cell_largest: Table[int]
     cell_available: Table[int]
     cell_changes: Table[int]
+    cell_changed: Table[int]
     cell_log: Table[int]
     cell_lookup: Table[Byte]
 
@@ -144,6 +145,7 @@ def cells_of(q: Any) -> Cells:
         q.cell_largest,
         q.cell_available.reshape(CLUSTER_LEVEL, len(q.cell_size)),
         q.cell_changes,
+        q.cell_changed,
         q.cell_log,
         q.cell_lookup,
     )
@@ -170,5 +172,6 @@ def copy_present(source: JobQueue, target: JobQueue) -> None:
     copy_items(source.cell_free_mask, target.cell_free_mask, len(source.cell_free_mask))
     copy_items(source.cell_available, target.cell_available, len(source.cell_available))
     copy_items(source.cell_changes, target.cell_changes, 1)
+    copy_items(source.cell_changed, target.cell_changed, len(source.cell_changed))
     copy_items(source.cell_log, target.cell_log, len(source.cell_log))
     copy_items(source.cell_lookup, target.cell_lookup, len(source.cell_lookup))

@@ -65,10 +65,13 @@ class Hived(BaseScheduler):
         self._by_owner: list[list[int]] = [[] for _ in self._virtual]
         self._by_size: dict[int, list[int]] = defaultdict(list)
         self._guaranteed: set[int] = set()
+        # The virtual clusters whose queue or cells have changed since they last started nothing.
+        self._unserved: set[int] = set()
         self._borrowed: dict[int, dict[int, int]] = defaultdict(dict)  # node, then job: mask
 
     def submit(self, job: int) -> None:
         self._waiting.add(job)
+        self._unserved.add(self._owner[job])
         heapq.heappush(self._by_owner[self._owner[job]], job)
         # A service never borrows, since a borrower can be preempted.
         if not self.setup.jobs["service"][job]:
@@ -78,6 +81,7 @@ class Hived(BaseScheduler):
         mark(self._physical.cells, pieces, FREE)
         if job in self._guaranteed:
             self._guaranteed.remove(job)
+            self._unserved.add(self._owner[job])
             mark(self._virtual[self._owner[job]].cells, pieces, FREE)
         else:
             for node in pieces["node"].tolist():
@@ -85,8 +89,10 @@ class Hived(BaseScheduler):
 
     def decide(self, machines: Machines) -> float:
         # A preempted borrower may fit its own virtual cluster, even one that was already served.
-        while sum(self._serve(machines, owner) for owner in range(len(self._virtual))):
-            pass
+        while self._unserved:
+            for owner in range(len(self._virtual)):
+                if owner in self._unserved and not self._serve(machines, owner):
+                    self._unserved.remove(owner)
         self._lend(machines)
         return math.inf
 
@@ -121,6 +127,7 @@ class Hived(BaseScheduler):
             for node, mask in pieces.tolist():
                 self._borrowed[node][job] = mask
             self._waiting.remove(job)
+            self._unserved.add(self._owner[job])
             machines.start(job, pieces)
 
     def _oldest(self, heap: list[int]) -> int | None:
