@@ -197,9 +197,9 @@ class ThunderfieldVectorEnv(CompiledFront, VectorEnv):
     def _as_dict(self, infos: np.ndarray, mask: np.ndarray | None = None) -> dict[str, Any]:
         """Gymnasium's batched info: an array for each key, and under `_key` whom it is about."""
         columns = infos.T[:-1].copy()
-        masks = np.empty(columns.shape, bool)
-        masks[:] = True if mask is None else mask
+        masks = np.ones(columns.shape, bool)
         if mask is not None:
+            masks &= mask
             columns *= mask
         return dict(zip(self._info_keys, (*columns, *masks), strict=True))
 
